@@ -1,0 +1,49 @@
+"""Argument checks. Every message names the argument."""
+
+import torch
+from torch import Tensor
+
+_IMAGE_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+
+
+def check_images(**tensors: Tensor | None) -> None:
+    """All are floating (N, C, H, W) batches with the shape and device of the first."""
+    (lead_name, lead), *_ = tensors.items()
+    assert lead is not None
+    if lead.ndim != 4:
+        raise ValueError(f"{lead_name} must have shape (N, C, H, W), not {tuple(lead.shape)}")
+    for name, tensor in tensors.items():
+        if tensor is not None:
+            check_tensor(name, tensor, lead.shape, lead.device, _IMAGE_DTYPES)
+
+
+def check_tensor(
+    name: str,
+    tensor: Tensor,
+    shape: tuple[int, ...],
+    device: torch.device,
+    dtypes: tuple[torch.dtype, ...] = (torch.int64,),
+) -> None:
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    if tensor.shape != shape:
+        raise ValueError(f"{name} must have shape {tuple(shape)}, not {tuple(tensor.shape)}")
+    if tensor.device != device:
+        raise ValueError(f"{name} must be on {device}, not {tensor.device}")
+
+
+def broadcast(name: str, tensor: Tensor, like: Tensor) -> Tensor:
+    """`tensor` expanded to the shape of `like`, without a copy."""
+    if tensor.shape == like.shape:
+        return tensor
+    sizes = zip(tensor.shape, like.shape, strict=False)
+    if tensor.ndim not in (0, like.ndim) or any(own not in (1, full) for own, full in sizes):
+        raise ValueError(
+            f"{name} of shape {tuple(tensor.shape)} does not broadcast to {tuple(like.shape)}"
+        )
+    return tensor.expand_as(like)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """References compute in float32 or wider, as the kernels do."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

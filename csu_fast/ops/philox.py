@@ -1,0 +1,29 @@
+"""The reference for the kernels' counter-based generator, Philox4x32-10."""
+
+import torch
+from torch import Tensor
+
+_LOW = 0xFFFFFFFF
+
+
+def seed_tensor(seed: int | Tensor, device: torch.device) -> Tensor:
+    """Random ops read ``[key, number of the first draw]`` from an int64 tensor."""
+    return seed if isinstance(seed, Tensor) else torch.tensor([seed, 0], device=device)
+
+
+def philox(key: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Four 32-bit words, held in int64, for each draw number."""
+    c0, c1 = numbers & _LOW, (numbers >> 32) & _LOW
+    c2 = c3 = torch.zeros_like(numbers)
+    k0, k1 = key & _LOW, (key >> 32) & _LOW
+    for _ in range(10):
+        first, second = c0 * 0xD2511F53, c2 * 0xCD9E8D57  # may wrap; the 64 bits are still right
+        c0, c1 = ((second >> 32) ^ c1 ^ k0) & _LOW, second & _LOW
+        c2, c3 = ((first >> 32) ^ c3 ^ k1) & _LOW, first & _LOW
+        k0, k1 = k0 + 0x9E3779B9, k1 + 0xBB67AE85
+    return c0, c1, c2, c3
+
+
+def below(words: Tensor, bound: Tensor | int) -> Tensor:
+    """Integers in [0, bound), for bound < 2³¹."""
+    return (words * bound) >> 32
