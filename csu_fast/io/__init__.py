@@ -1,0 +1,1 @@
+"""Image files and arrays as lazy series of planes. Knows nothing of torch."""
