@@ -1,0 +1,51 @@
+"""`csu-fast info`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from csu_fast import __version__, networks
+from csu_fast.inference.archive import read_archive
+from csu_fast.inference.devices import describe_device, resolve_device
+from csu_fast.io.formats import open_image
+from csu_fast.noise.calibration import calibrate
+from csu_fast.ops import backends
+
+
+def describe(file: Path | None) -> Iterator[str]:
+    if file is None:
+        return _installation()
+    return _archive(file) if file.suffix == ".safetensors" else _image(file)
+
+
+def _installation() -> Iterator[str]:
+    yield f"csu_fast {__version__}, torch {torch.__version__}"
+    yield f"device: {describe_device(resolve_device('auto'))}"
+    for backend in backends.BACKENDS:
+        yield f"back end {backend}: {backends.why_missing(backend) or 'available'}"
+
+
+def _archive(path: Path) -> Iterator[str]:
+    archive = read_archive(path)
+    yield f"{path}: a csu_fast {archive.kind}"
+    for name, network in archive.networks.items():
+        parameters = sum(p.numel() for p in network.parameters())
+        yield f"network {name}: {networks.describe(network)['name']}, {parameters:,} parameters"
+    for key, value in archive.record["config"].items():
+        if value is not None:
+            yield f"{key}: {value}"
+    if archive.kind == "model":
+        for curve in archive.record["noise"]:
+            yield (
+                "noise of {series}, channel {channel}: "
+                "variance = {slope:.3g} * value {intercept:+.3g}".format_map(curve)
+            )
+
+
+def _image(path: Path) -> Iterator[str]:
+    with open_image(path) as file:
+        for series in file.series:
+            levels = ", ".join(f"{n:.3g}" for group in calibrate(series) for n in group.noise.flat)
+            yield f"{series.name}: axes {series.axes}, shape {series.shape}, {series.dtype}"
+            yield f"  noise by channel: {levels}"

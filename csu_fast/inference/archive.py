@@ -1,0 +1,66 @@
+"""The safetensors container of models and checkpoints. docs/formats.md describes it."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from csu_fast import __version__, networks
+from csu_fast.errors import InputError
+from csu_fast.io.image_file import reading, replacing
+
+FORMAT_VERSION = 1
+_HEADER_KEY = "csu_fast"
+
+
+@dataclass
+class Archive:
+    kind: str  # "model" or "checkpoint"
+    networks: dict[str, networks.Network]
+    record: dict[str, Any]
+    state: dict[str, Tensor] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        tensors = {f"state/{key}": value for key, value in self.state.items()}
+        for name, network in self.networks.items():
+            tensors |= {f"networks/{name}/{k}": v for k, v in network.state_dict().items()}
+        header = {
+            "format_version": FORMAT_VERSION,
+            "written_by": __version__,
+            "kind": self.kind,
+            "networks": {name: networks.describe(net) for name, net in self.networks.items()},
+            "record": self.record,
+        }
+        tensors = {key: value.cpu().contiguous() for key, value in tensors.items()}
+        with replacing(path) as temporary:
+            metadata = {_HEADER_KEY: json.dumps(header)}
+            temporary.write_bytes(safetensors.torch.save(tensors, metadata))
+
+
+def read_archive(path: Path, kind: str | None = None) -> Archive:
+    with reading(path), safetensors.safe_open(path, "pt") as file:
+        if _HEADER_KEY not in (file.metadata() or {}):
+            raise InputError(path, "was not saved by csu_fast")
+        header = json.loads(file.metadata()[_HEADER_KEY])
+        if header["format_version"] > FORMAT_VERSION:
+            raise InputError(path, f"needs csu_fast {header['written_by']} or later")
+        if kind not in (None, header["kind"]):
+            raise InputError(path, f"is a {header['kind']}, not a {kind}")
+        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise InputError(path, "is damaged: it holds values that are not finite")
+
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+        loaded = {}
+        for name, description in header["networks"].items():
+            # A throwaway initialisation must not advance the caller's random numbers.
+            with torch.random.fork_rng(devices=[]):
+                loaded[name] = networks.rebuild(description).eval()
+            loaded[name].load_state_dict(under(f"networks/{name}/"))
+        return Archive(header["kind"], loaded, header["record"], under("state/"))

@@ -1,0 +1,55 @@
+"""Choosing a device, and what differs between devices."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+import psutil
+import torch
+
+from csu_fast.ops import backends
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    name = str(name)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise ValueError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
+    device = torch.device(name)
+    if device.type == "cpu":
+        return device
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device {name} is not here: found {torch.cuda.device_count()} GPUs")
+    return device if device.index is not None else torch.device(name, torch.cuda.current_device())
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return f"cpu ({torch.get_num_threads()} threads, {backends.backend_for(device)})"
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return psutil.virtual_memory().available
+
+
+def bfloat16_is_faster(device: torch.device) -> bool:
+    """Decided from the hardware's features, never from a timing, so that seeded runs repeat."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+@contextlib.contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """float32 throughout. cuDNN's default, TF32, would make a result depend on its tiling."""
+    cudnn = torch.backends.cudnn
+    with (
+        torch.autocast(device.type, enabled=False),
+        cudnn.flags(cudnn.enabled, deterministic=True, allow_tf32=False),
+    ):
+        yield

@@ -1,0 +1,120 @@
+"""A trained model."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from csu_fast.errors import InputError
+from csu_fast.inference.archive import Archive, read_archive
+from csu_fast.inference.devices import resolve_device
+from csu_fast.inference.predictor import PredictionOptions, Predictor
+from csu_fast.io.series import Series, array_series
+from csu_fast.networks import Network
+from csu_fast.noise.calibration import calibrate
+
+Image = TypeVar("Image", NDArray, Tensor)
+
+
+def as_numpy(image: ArrayLike | Tensor) -> NDArray:
+    if isinstance(image, Tensor):
+        return (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
+    return np.asarray(image)
+
+
+class Model:
+    """What `csu_fast.train` and `csu_fast.load` return.
+
+    Attributes:
+        networks: a network for grey planes ("grey"), one for colour planes ("colour"), or both.
+        config: how it was trained, including the steps that it took.
+        noise: the noise found in the training data, by series and channel.
+    """
+
+    def __init__(
+        self,
+        networks: Iterable[Network],
+        config: dict[str, Any],
+        noise: list[dict[str, Any]],
+        device: torch.device,
+    ) -> None:
+        self.networks = {plane_kind(network.channels): network for network in networks}
+        self.config = config
+        self.noise = noise
+        self.device = device
+        for network in self.networks.values():
+            network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def predictor(self, series: Series, options: PredictionOptions) -> Predictor:
+        network = self.networks.get(plane_kind(series.plane_shape[0]), self.networks.get("grey"))
+        if network is None:
+            raise InputError(series.name, "is grey, but the model was trained on colour images")
+        return Predictor(network, self.device, options)
+
+    def predict(
+        self,
+        noisy: Image,
+        *,
+        axes: str | None = None,
+        ensemble: str = "none",
+        tile: int | None = None,
+        dtype: str = "auto",
+        offset: float | None = None,
+        noise: float | None = None,
+    ) -> Image:
+        """Denoises an array or tensor, and returns one of the same kind and shape.
+
+        Args:
+            axes: a letter for each axis, such as "TCYX". By default the last two are Y and X,
+                unless the last has at most 4 entries: then it holds colours or channels.
+            ensemble: "none", or "flips" for the mean over the 8 flips and rotations.
+            tile: the side of the pieces that it works in. The result does not depend on it.
+            dtype: "same", "float32", or "auto": the same unless rounding would spoil the result.
+            offset, noise: the mean and the noise's standard deviation, in place of estimates from
+                `noisy`. Give both to treat the separate frames of one recording alike.
+        """
+        if noise is not None and not noise >= 0:
+            raise ValueError(f"noise must not be negative, not {noise}")
+        series = array_series(as_numpy(noisy), axes)
+        predictor = self.predictor(series, PredictionOptions(ensemble, tile, dtype))
+        given: dict[str, Any] = {
+            name: np.full((series.plane_shape[0], 1, 1), float(value))
+            for name, value in {"offset": offset, "noise": noise}.items()
+            if value is not None
+        }
+        calibration = [dataclasses.replace(group, **given) for group in calibrate(series)]
+        result = np.empty(series.shape, predictor.options.result_dtype(series, calibration))
+        if dtype == "auto" and result.dtype != series.dtype:
+            warnings.warn("returning float32: rounding would spoil this result", stacklevel=2)
+        blocks = predictor.blocks(series, calibration, result.dtype)
+        for (lead, _), block in zip(series.blocks(), blocks, strict=True):
+            result[lead] = block
+        if not isinstance(noisy, Tensor):
+            return result
+        keeps_dtype = noisy.is_floating_point() and dtype != "float32"
+        return torch.from_numpy(result).to(noisy.device, noisy.dtype if keeps_dtype else None)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model as one safetensors file."""
+        record = {"config": self.config, "noise": self.noise}
+        Archive("model", self.networks, record).save(Path(path))
+
+
+def plane_kind(channels: int) -> str:
+    return "grey" if channels == 1 else "colour"
+
+
+def load(path: str | os.PathLike[str], device: str | torch.device = "auto") -> Model:
+    """Reads a model that `Model.save` wrote. Nothing in the file is executed."""
+    archive = read_archive(Path(path), "model")
+    record = archive.record
+    return Model(
+        archive.networks.values(), record["config"], record["noise"], resolve_device(device)
+    )

@@ -1,0 +1,23 @@
+"""Denoising networks: plain ``nn.Module``s that can be rebuilt from a name and options."""
+
+from typing import Any
+
+from csu_fast.networks.base import Network
+from csu_fast.networks.blind_spot import BlindSpotNet
+from csu_fast.networks.dncnn import DnCNN
+from csu_fast.networks.unet import UNet
+
+NETWORKS: dict[str, type[Network]] = {"unet": UNet, "dncnn": DnCNN, "blind-spot": BlindSpotNet}
+
+# The ones that see the pixel they predict, and so can deliver a result.
+DENOISERS = [name for name, network in NETWORKS.items() if not network.blind]
+
+
+def describe(network: Network) -> dict[str, Any]:
+    """The JSON that `rebuild` takes."""
+    name = next(name for name, kind in NETWORKS.items() if type(network) is kind)
+    return {"name": name, "options": network.options}
+
+
+def rebuild(description: dict[str, Any]) -> Network:
+    return NETWORKS[description["name"]](**description["options"])

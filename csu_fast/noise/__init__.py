@@ -1,0 +1,1 @@
+"""Noise models: estimating them from noisy images, and drawing from them."""

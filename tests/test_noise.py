@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import torch
+
+from csu_fast.io.series import array_series
+from csu_fast.noise.calibration import calibrate
+from csu_fast.noise.curve import fit_noise_curve
+
+
+def test_each_channel_gets_its_own_level_despite_a_ramp_and_hot_pixels():
+    rng = np.random.default_rng(0)
+    stack = np.linspace(0, 900, 300) + rng.normal(size=(5, 2, 200, 300)) * [[[2]], [[30]]]
+    stack[:, :, 50, 60] = 65535
+    levels = [group.noise.item() for group in calibrate(array_series(stack, "TCYX"))]
+    assert levels == pytest.approx([2, 30], rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("photons", "gain", "offset", "survives"),
+    [
+        (0.3, 1, 0, False),
+        (0.3, 1, 100, False),
+        (0.3, 40, 0, True),
+        (200, 1, 0, True),
+        (0, 1, 7, True),
+    ],
+)
+def test_rounding_is_judged_by_what_it_would_cost(photons, gain, offset, survives):
+    image = np.random.default_rng(0).poisson(photons, (128, 128)) * gain + offset
+    assert calibrate(array_series(image))[0].survives_rounding == survives
+
+
+def test_the_curve_finds_the_noise_beneath_missed_structure():
+    mean = torch.rand(200_000) * 10
+    noise = 0.3 * mean + 0.5
+    missed = (torch.rand_like(mean) < 0.4) * 5.0
+    noisy = mean + torch.randn_like(mean) * (noise + missed).sqrt()
+    curve = fit_noise_curve(noisy, mean, noise + missed)
+    assert curve.variance(torch.tensor([1, 5, 9])).tolist() == pytest.approx(
+        [0.8, 2, 3.2], rel=0.05
+    )
