@@ -10,12 +10,12 @@ _NOTES = pytest.StashKey[list]()
 def timed(benchmark):
     """Times a function on a device, waiting for a GPU to finish."""
 
-    def run(function, device):
+    def run(function, on="cpu"):
         def waited():
             function()
             torch.cuda.synchronize()
 
-        timed_function = waited if device == "cuda" else function
+        timed_function = waited if on == "cuda" else function
         timed_function()
         benchmark(timed_function)
 
