@@ -1,5 +1,8 @@
 // The Python module of one back end. Every back end has the same ops.
 #include "bindings/casters.h"
+#ifndef CSU_FAST_CUDA
+#include "bindings/engine.h"
+#endif
 
 namespace py = pybind11;
 
@@ -32,5 +35,6 @@ PYBIND11_MODULE(CSU_FAST_MODULE, module) {
   module.def("sample_patches", csu::sample_patches, without_gil);
 #ifndef CSU_FAST_CUDA
   module.def("instruction_sets", instruction_sets);
+  csu::engine::bind_engine(module);
 #endif
 }

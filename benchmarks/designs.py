@@ -1,0 +1,137 @@
+"""Published denoisers in plain PyTorch, written as their users write them."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from csu_fast.networks import NETWORKS
+
+
+def conv(inputs, outputs, kernel=3, dilation=1, bias=True):
+    return nn.Conv2d(inputs, outputs, kernel, 1, dilation * (kernel // 2), dilation, bias=bias)
+
+
+def conv_norm_relu(inputs, outputs, dilation=1):
+    convolution = conv(inputs, outputs, dilation=dilation, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+def dncnn(channels=1, depth=17, width=64):
+    middle = (conv_norm_relu(width, width) for _ in range(depth - 2))
+    return Residual(conv(channels, width), nn.ReLU(inplace=True), *middle, conv(width, channels))
+
+
+class Blind2UnblindUNet(nn.Module):
+    def __init__(self, channels=3, width=48):
+        super().__init__()
+        wide = 2 * width
+
+        def layers(*widths, kernel=3):
+            pairs = zip(widths, widths[1:], strict=False)
+            parts = ((conv(a, b, kernel), nn.LeakyReLU(0.1, inplace=True)) for a, b in pairs)
+            return nn.Sequential(*(layer for part in parts for layer in part))
+
+        self.head = layers(channels, width, width)
+        self.down = nn.ModuleList(layers(width, width) for _ in range(5))
+        joined = wide, *[wide + width] * 3, wide + channels
+        self.up = nn.ModuleList(layers(inputs, wide, wide) for inputs in joined)
+        self.tail = nn.Sequential(layers(wide, wide, wide, kernel=1), conv(wide, channels, 1))
+
+    def forward(self, x):
+        skips = [x]
+        x = self.head(x)
+        for level in self.down:
+            skips.append(F.max_pool2d(x, 2))
+            x = level(skips[-1])
+        for level, skip in zip(self.up, skips[-2::-1], strict=True):
+            x = level(torch.cat([F.interpolate(x, scale_factor=2.0), skip], dim=1))
+        return self.tail(x)
+
+
+class DRUNet(nn.Module):
+    """Zhang et al. 2021, at half its widths and depth: strided and transposed convolutions."""
+
+    def __init__(self, channels=3, widths=(32, 64, 128, 256)):
+        super().__init__()
+
+        def blocks(n):
+            body = ((conv(n, n, bias=False), nn.ReLU(True), conv(n, n, bias=False)) for _ in "12")
+            return [Residual(*layers) for layers in body]
+
+        pairs = list(zip(widths, widths[1:], strict=False))
+        self.head, self.tail = conv(channels, widths[0]), conv(widths[0], channels)
+        self.down = nn.ModuleList(nn.Sequential(*blocks(a), nn.Conv2d(a, b, 2, 2)) for a, b in pairs)
+        self.body = nn.Sequential(*blocks(widths[-1]))
+        self.up = nn.ModuleList(
+            nn.Sequential(nn.ConvTranspose2d(b, a, 2, 2), *blocks(a)) for a, b in pairs[::-1]
+        )
+
+    def forward(self, x):
+        skips = [self.head(x)]
+        for level in self.down:
+            skips.append(level(skips[-1]))
+        x = self.body(skips[-1])
+        for level in self.up:
+            x = level(x + skips.pop())
+        return self.tail(x + skips.pop())
+
+
+def ircnn(channels=1, width=64):
+    """Zhang et al. 2017: dilated kernels."""
+    middle = (conv_norm_relu(width, width, dilation) for dilation in (2, 3, 4, 3, 2))
+    return Residual(conv(channels, width), nn.ReLU(inplace=True), *middle, conv(width, channels))
+
+
+class NormalisedUNet(nn.Module):
+    """The U-Net of microscopy tools: BatchNorm, bilinear upsampling."""
+
+    def __init__(self, channels=1, width=32):
+        super().__init__()
+
+        def block(inputs, outputs):
+            return nn.Sequential(conv_norm_relu(inputs, outputs), conv_norm_relu(outputs, outputs))
+
+        self.down = nn.ModuleList([block(channels, width), block(width, 2 * width)])
+        self.bottom = block(2 * width, 4 * width)
+        self.up = nn.ModuleList([block(6 * width, 2 * width), block(3 * width, width)])
+        self.tail = conv(width, channels, 1)
+
+    def forward(self, x):
+        skips = []
+        for level in self.down:
+            skips.append(level(x))
+            x = F.max_pool2d(skips[-1], 2)
+        x = self.bottom(x)
+        for level in self.up:
+            x = F.interpolate(x, scale_factor=2.0, mode="bilinear")
+            x = level(torch.cat([x, skips.pop()], dim=1))
+        return self.tail(x)
+
+
+class ImageOnly(nn.Module):
+    def __init__(self, name, channels):
+        super().__init__()
+        self.network = NETWORKS[name](channels)
+        for parameter in self.network.parameters():
+            if parameter.ndim == 4:
+                nn.init.kaiming_normal_(parameter, nonlinearity="linear")
+
+    def forward(self, x):
+        return self.network(x)[0]
+
+
+# By name: the builder and its image channels. The engine was not tuned on the last three.
+DESIGNS = {
+    "dncnn17": (dncnn, 1),
+    "b2ub_unet": (Blind2UnblindUNet, 3),
+    "default_student": (lambda: ImageOnly("unet", 1), 1),
+    "default_teacher": (lambda: ImageOnly("blind-spot", 1), 1),
+    "drunet": (DRUNet, 3),
+    "ircnn": (ircnn, 1),
+    "normalised_unet": (NormalisedUNet, 1),
+}

@@ -1,0 +1,144 @@
+// Register-blocked matrix products. Activations are laid out [vector of channels][tile][lane], so
+// every stride within a block of registers is a constant.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "cpu/engine/vector.h"
+
+namespace csu::engine {
+
+constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
+constexpr int kAccumulators = kRegisters * 3 / 4;
+
+// One vector of input channels.
+struct Block {
+  int vector;    // its place among the activations
+  int channel;   // its first row of the weights
+  int channels;  // lanes in use
+};
+
+// Up to kPanelVectors vectors of output channels. Weights are laid out [panel][input][output].
+struct Panel {
+  int first, vectors;
+};
+
+inline std::vector<Panel> split_into_panels(int vectors) {
+  const int count = static_cast<int>(ceil_div(vectors, kPanelVectors));
+  std::vector<Panel> panels;
+  for (int i = 0; i < count; ++i) {
+    panels.push_back({vectors * i / count, vectors * (i + 1) / count - vectors * i / count});
+  }
+  return panels;
+}
+
+// Calls body(std::integral_constant<int, value>) for a value from 1 to kMost.
+template <int kMost, class Body>
+CSU_INLINE void with_constant(int value, const Body& body) {
+  if constexpr (kMost > 1) {
+    if (value < kMost) return with_constant<kMost - 1>(value, body);
+  }
+  body(std::integral_constant<int, kMost>{});
+}
+
+// Weights come from L3, too slowly for the first tiles. The next panel's are fetched meanwhile.
+struct Prefetch {
+  const char* next;
+  int64_t step;
+};
+
+template <int kTiles, int kVectors>
+__attribute__((noinline)) void multiply_tiles(const float* inputs, const std::vector<Block>& blocks,
+                                              const float* weights, float* outputs,
+                                              int64_t vector_stride, Prefetch prefetch) {
+  Vector sums[kTiles][kVectors] = {};
+  for (const Block& block : blocks) {
+    const float* a = inputs + block.vector * vector_stride;
+    const float* b = weights + int64_t{block.channel} * kVectors * kLanes;
+    for (const float* end = a + block.channels; a != end; ++a, b += kVectors * kLanes) {
+      __builtin_prefetch(prefetch.next, 0, 2);
+      prefetch.next += prefetch.step;
+#pragma GCC unroll 24
+      for (int tile = 0; tile < kTiles; ++tile) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) sums[tile][v] += a[tile * kLanes] * load(b + v * kLanes);
+      }
+    }
+  }
+#pragma GCC unroll 4
+  for (int v = 0; v < kVectors; ++v) {
+#pragma GCC unroll 24
+    for (int tile = 0; tile < kTiles; ++tile) {
+      store(outputs + v * vector_stride + tile * kLanes, sums[tile][v]);
+    }
+  }
+}
+
+// outputs[tile][o] = Σ inputs[tile][i] · weights[i][o], for one panel of `depth` rows.
+inline void multiply(const float* inputs, const std::vector<Block>& blocks, const float* weights,
+                     int64_t depth, int vectors, float* outputs, int tiles, int64_t vector_stride) {
+  with_constant<kPanelVectors>(vectors, [&](auto width) {
+    constexpr int kVectors = width, kMost = std::min(kAccumulators / kVectors, 12);
+    const int passes = (tiles + kMost - 1) / kMost;
+    const int row_bytes = kVectors * kLanes * sizeof(float);
+    Prefetch prefetch{reinterpret_cast<const char*>(weights) + depth * row_bytes,
+                      std::min(row_bytes / passes, 64)};
+    for (int tile = 0; tile < tiles; tile += kMost, prefetch.next += depth * prefetch.step) {
+      with_constant<kMost>(tiles - tile, [&](auto count) {
+        multiply_tiles<count, kVectors>(inputs + tile * kLanes, blocks, weights,
+                                        outputs + tile * kLanes, vector_stride, prefetch);
+      });
+    }
+  });
+}
+
+template <int kRows, int kVectors>
+__attribute__((noinline)) void correlate_rows(const float* inputs, const float* gradients,
+                                              float* totals, int tiles, int64_t vector_stride) {
+  constexpr int kFloats = kRows * kVectors * kLanes;
+  Vector sums[kRows][kVectors] = {};
+  for (int tile = 0; tile < tiles; ++tile, inputs += kLanes, gradients += kLanes) {
+    __builtin_prefetch(totals + kFloats + tile * kLineFloats, 1, 3);
+#pragma GCC unroll 16
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        sums[row][v] += inputs[row] * load(gradients + v * vector_stride);
+      }
+    }
+  }
+#pragma GCC unroll 16
+  for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      float* total = totals + (row * kVectors + v) * kLanes;
+      store(total, load(total) + sums[row][v]);
+    }
+  }
+}
+
+// totals[i][o] += Σ inputs[tile][i] · gradients[tile][o], for one panel. Each block has kLanes
+// rows of totals, whatever its channels.
+inline void correlate(const float* inputs, const std::vector<Block>& blocks, const float* gradients,
+                      int vectors, float* totals, int tiles, int64_t vector_stride) {
+  with_constant<kPanelVectors>(vectors, [&](auto width) {
+    constexpr int kVectors = width, kFit = kAccumulators / kVectors;
+    constexpr int kRows = std::min(kLanes, kFit >= 16 ? 16 : kFit >= 8 ? 8 : 4);
+    for (const Block& block : blocks) {
+      const float* a = inputs + block.vector * vector_stride;
+      float* rows = totals + int64_t{block.vector} * kLanes * kVectors * kLanes;
+      if (block.channels <= 4) {
+        correlate_rows<4, kVectors>(a, gradients, rows, tiles, vector_stride);
+        continue;
+      }
+      for (int row = 0; row < block.channels; row += kRows) {
+        correlate_rows<kRows, kVectors>(a + row, gradients, rows + row * kVectors * kLanes, tiles,
+                                        vector_stride);
+      }
+    }
+  });
+}
+
+}  // namespace csu::engine

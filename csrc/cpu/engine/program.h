@@ -1,0 +1,34 @@
+// A planned sequence of layers, for fixed shapes.
+#pragma once
+
+#include <mutex>
+
+#include "cpu/engine/schedule.h"
+
+namespace csu::engine {
+
+class Program {
+ public:
+  // `values` owns all that the layers point to.
+  Program(std::vector<std::shared_ptr<Value>> values, std::vector<Layer> layers, int threads);
+
+  int64_t work_floats() const { return arena_floats_[0] + threads_ * scratch_floats_; }
+  int64_t saved_floats() const { return arena_floats_[1]; }
+  int64_t kept_floats() const { return kept_floats_; }
+
+  // `kept` holds the transformed weights, and must be the same buffer every time.
+  void run(View work, View saved, View kept, const std::vector<View>& tensors);
+
+ private:
+  const std::vector<std::shared_ptr<Value>> values_;
+  const std::vector<Layer> layers_;
+  const int threads_;
+  Kernels kernels_;
+  std::vector<Task> tasks_;
+  std::array<int64_t, 2> arena_floats_;
+  int64_t scratch_floats_ = 0, kept_floats_ = 0;
+  std::vector<float> zeros_;
+  std::mutex running_;
+};
+
+}  // namespace csu::engine

@@ -1,0 +1,216 @@
+// Layers that change the resolution.
+#include "cpu/engine/kernel.h"
+
+namespace csu::engine {
+namespace {
+
+// Calls body(output pixel, x) for each pixel of the worker's share, with `body` made per segment.
+class PerPixel : public Kernel {
+ protected:
+  using Kernel::Kernel;
+
+  template <class MakeBody>
+  void for_each_pixel(const Worker& worker, Range bands, const MakeBody& make_body) const {
+    const int64_t pitch = layer.output->pitch();
+    for_each_segment(worker, bands, [&](const Segment& at) {
+      const auto body = make_body(at);
+      float* out = worker.row(*layer.output, at.n, at.y);
+      for (int64_t x = at.x; x < at.x + at.count; ++x) body(out + x * pitch, x);
+      apply_steps(worker, layer, at);
+    });
+  }
+};
+
+// As in PyTorch, NaN wins, and so does the first of equals.
+CSU_INLINE auto beats(Vector challenger, Vector best) {
+  return (challenger > best) | (challenger != challenger);
+}
+CSU_INLINE Vector larger(Vector best, Vector challenger) {
+  return beats(challenger, best) ? challenger : best;
+}
+
+// 2×2.
+class MaxPool : public PerPixel {
+ public:
+  explicit MaxPool(const Layer& layer) : PerPixel(layer) {}
+
+  Range rows_read(const Source&, Range rows) const override {
+    return {2 * rows.begin, 2 * rows.end};
+  }
+  void run(const Worker& worker, Range bands) const override {
+    const int pitch = layer.output->pitch();
+    for_each_pixel(worker, bands, [&](const Segment& at) {
+      const Line top = worker.line(layer.sources[0], at.n, 2 * at.y);
+      const Line bottom = worker.line(layer.sources[0], at.n, 2 * at.y + 1);
+      return [=](float* out, int64_t x) {
+        const float *p = top[2 * x], *q = top[2 * x + 1];
+        const float *r = bottom[2 * x], *s = bottom[2 * x + 1];
+        for (int c = 0; c < pitch; c += kLanes) {
+          store(out + c,
+                larger(larger(load(p + c), load(q + c)), larger(load(r + c), load(s + c))));
+        }
+      };
+    });
+  }
+};
+
+// Sources: the pooling's input, and the gradient of its output.
+class MaxPoolGradient : public Kernel {
+ public:
+  using Kernel::Kernel;
+
+  int band_rows() const override { return 2; }
+  Range rows_read(const Source& source, Range rows) const override {
+    return &source == &layer.sources[0] ? rows : Range{rows.begin / 2, rows.end / 2};
+  }
+  void run(const Worker& worker, Range bands) const override {
+    const int64_t pitch = layer.output->pitch(), per_sample = bands_per_sample();
+    const Range mine = worker.share(bands);
+    for (int64_t band = mine.begin; band < mine.end; ++band) {
+      const int64_t n = band / per_sample, y = band % per_sample * 2;
+      const Line top = worker.line(layer.sources[0], n, y);
+      const Line bottom = worker.line(layer.sources[0], n, y + 1);
+      const Line gradient = worker.line(layer.sources[1], n, y / 2);
+      float *upper = worker.row(*layer.output, n, y), *lower = worker.row(*layer.output, n, y + 1);
+      for (int64_t x = 0; x < layer.width; x += 2) {
+        const float *cell[] = {top[x], top[x + 1], bottom[x], bottom[x + 1]}, *g = gradient[x / 2];
+        for (int64_t c = 0, at = x * pitch; c < pitch; c += kLanes, at += kLanes) {
+          const Vector p = load(cell[0] + c), q = load(cell[1] + c);
+          const Vector r = load(cell[2] + c), s = load(cell[3] + c), none = {};
+          const auto down = beats(larger(r, s), larger(p, q));
+          const Vector above = down ? none : load(g + c), below = down ? load(g + c) : none;
+          store(upper + at, beats(q, p) ? none : above);
+          store(upper + at + pitch, beats(q, p) ? above : none);
+          store(lower + at, beats(s, r) ? none : below);
+          store(lower + at + pitch, beats(s, r) ? below : none);
+        }
+      }
+      for (int64_t row : {y, y + 1}) apply_steps(worker, layer, {n, row, 0, layer.width});
+    }
+  }
+};
+
+// A weighted sum along each axis: averaging, bilinear interpolation, and their gradients.
+class Resample : public Kernel {
+ public:
+  using Kernel::Kernel;
+
+  Range rows_read(const Source&, Range rows) const override {
+    const Taps& taps = layer.taps[0];
+    const auto first = taps.indices.begin() + taps.starts[rows.begin];
+    const auto last = taps.indices.begin() + taps.starts[rows.end];
+    if (first == last) return {0, 0};
+    const auto [lowest, highest] = std::minmax_element(first, last);
+    return {*lowest, *highest + 1};
+  }
+  void run(const Worker& worker, Range bands) const override {
+    const int64_t pitch = layer.output->pitch();
+    const Taps &down = layer.taps[0], &across = layer.taps[1];
+    for_each_segment(worker, bands, [&](const Segment& at) {
+      float* out = worker.row(*layer.output, at.n, at.y);
+      std::fill_n(out + at.x * pitch, at.count * pitch, 0.f);
+      for (int i = down.starts[at.y]; i < down.starts[at.y + 1]; ++i) {
+        const Line line = worker.line(layer.sources[0], at.n, down.indices[i]);
+        for (int64_t x = at.x; x < at.x + at.count; ++x) {
+          add_pixels(line, across, x, down.weights[i], out + x * pitch, pitch);
+        }
+      }
+      apply_steps(worker, layer, at);
+    });
+  }
+
+ private:
+  static CSU_INLINE void add_pixels(const Line& line, const Taps& taps, int64_t x, float weight,
+                                    float* out, int64_t pitch) {
+    const int first = taps.starts[x], last = taps.starts[x + 1];
+    if (last - first == 2) {
+      const float *p = line[taps.indices[first]], *q = line[taps.indices[first + 1]];
+      const float a = weight * taps.weights[first], b = weight * taps.weights[first + 1];
+      for (int64_t c = 0; c < pitch; c += kLanes) {
+        store(out + c, load(out + c) + a * load(p + c) + b * load(q + c));
+      }
+      return;
+    }
+    for (int64_t c = 0; c < pitch; c += kLanes) {
+      Vector sum = {};
+      for (int j = first; j < last; ++j) sum += taps.weights[j] * load(line[taps.indices[j]] + c);
+      store(out + c, load(out + c) + weight * sum);
+    }
+  }
+};
+
+// Channel c·f² + i·f + j of a coarse pixel is channel c of pixel (i, j) in its f×f fine cell.
+// kKnown is f where it is known when compiling, which lets the loops vectorise, or else 0.
+template <int kKnown>
+class PixelShuffle : public PerPixel {
+ public:
+  explicit PixelShuffle(const Layer& layer) : PerPixel(layer) {}
+
+  Range rows_read(const Source&, Range rows) const override {
+    return {rows.begin / layer.stride[0], (rows.end - 1) / layer.stride[0] + 1};
+  }
+  void run(const Worker& worker, Range bands) const override {
+    const int factor = layer.stride[0], channels = layer.channels;
+    for_each_pixel(worker, bands, [&](const Segment& at) {
+      const Line coarse = worker.line(layer.sources[0], at.n, at.y / factor);
+      const int first = at.y % factor * factor;
+      return [=](float* __restrict out, int64_t x) {
+        const int f = kKnown ? kKnown : factor;
+        const float* from = coarse[x / f] + first + x % f;
+        for (int c = 0; c < channels; ++c) out[c] = from[c * f * f];
+      };
+    });
+  }
+};
+
+template <int kKnown>
+class PixelUnshuffle : public PerPixel {
+ public:
+  explicit PixelUnshuffle(const Layer& layer) : PerPixel(layer) {}
+
+  Range rows_read(const Source&, Range rows) const override {
+    return {rows.begin * layer.stride[0], rows.end * layer.stride[0]};
+  }
+  void run(const Worker& worker, Range bands) const override {
+    const Source& source = layer.sources[0];
+    const int f = layer.stride[0], channels = source.channels;
+    for_each_pixel(worker, bands, [&](const Segment& at) {
+      if constexpr (kKnown == 2) {
+        const Line top = worker.line(source, at.n, 2 * at.y);
+        const Line bottom = worker.line(source, at.n, 2 * at.y + 1);
+        return [=](float* __restrict out, int64_t x) {
+          const float* cell[] = {top[2 * x], top[2 * x + 1], bottom[2 * x], bottom[2 * x + 1]};
+          for (int c = 0; c < channels; ++c) {
+            for (int i = 0; i < 4; ++i) out[4 * c + i] = cell[i][c];
+          }
+        };
+      } else {
+        return [&, at](float* __restrict out, int64_t x) {
+          for (int i = 0; i < f * f; ++i) {
+            const float* from = worker.line(source, at.n, at.y * f + i / f)[x * f + i % f];
+            for (int c = 0; c < channels; ++c) out[c * f * f + i] = from[c];
+          }
+        };
+      }
+    });
+  }
+};
+
+template <template <int> class Shuffle>
+std::unique_ptr<Kernel> with_factor(const Layer& layer) {
+  if (layer.stride[0] == 2) return std::make_unique<Shuffle<2>>(layer);
+  return std::make_unique<Shuffle<0>>(layer);
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> resampling_kernel(const Layer& layer) {
+  if (layer.kind == "max_pool") return std::make_unique<MaxPool>(layer);
+  if (layer.kind == "max_pool_gradient") return std::make_unique<MaxPoolGradient>(layer);
+  if (layer.kind == "resample") return std::make_unique<Resample>(layer);
+  if (layer.kind == "pixel_shuffle") return with_factor<PixelShuffle>(layer);
+  if (layer.kind == "pixel_unshuffle") return with_factor<PixelUnshuffle>(layer);
+  return nullptr;
+}
+
+}  // namespace csu::engine

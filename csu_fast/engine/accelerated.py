@@ -1,0 +1,162 @@
+"""`csu_fast.accelerate`."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from csu_fast.engine import passes
+from csu_fast.engine.plan import Plan, Plans
+from csu_fast.engine.recording import Escaped, Recorder
+from csu_fast.engine.rules import CONVOLUTION_RULES, RULES
+from csu_fast.ops import backends
+
+Module = TypeVar("Module", bound=nn.Module)
+
+_CPU = torch.device("cpu")
+_thread = threading.local()
+
+
+def accelerate(module: Module) -> Module:
+    """The same module on the convolution engine, for training and prediction.
+
+    The result is an instance of the module's own class and shares all its state: parameters,
+    buffers, hooks and attributes. `module` itself keeps running on PyTorch. After a call,
+    ``print(fast.explain())`` shows what was fused and what was left to PyTorch.
+    """
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
+    if isinstance(module, Accelerated | torch.jit.ScriptModule):
+        return module
+    fast = object.__new__(_accelerated_class(type(module)))
+    object.__setattr__(fast, "__dict__", module.__dict__)
+    return fast
+
+
+class Accelerated:
+    """What `accelerate` mixes into a module's class."""
+
+    _plain_class: Any
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        forward = functools.partial(self._plain_class.forward, self, *args, **kwargs)
+        if _being_traced() or getattr(_thread, "recording", False):
+            return forward()
+        tensors = [one for one in (*args, *kwargs.values()) if isinstance(one, Tensor)]
+        return self._runner().run(self, forward, tensors)
+
+    def explain(self) -> str:
+        """What the latest call ran on the engine, and what on PyTorch, in order."""
+        lines = []
+        for entry in self._runner().history:
+            if isinstance(entry, Plan):
+                copies = ("read", "write")
+                layers = [one for one in entry.forward.layers if one.steps or one.kind not in copies]
+                lines += [f"engine: {passes.describe(layer)}" for layer in layers]
+            else:
+                lines.append(f"torch:  {getattr(entry, '__name__', entry)}")
+        return "\n".join(lines) or "Nothing has run on the engine."
+
+    def _runner(self) -> "_Runner":
+        # Kept outside the instance, whose attributes are the plain module's.
+        if (runner := _RUNNERS.get(self)) is None:
+            runner = _RUNNERS[self] = _Runner()
+        return runner
+
+    def __reduce_ex__(self, _: Any) -> Any:
+        plain = object.__new__(self._plain_class)
+        object.__setattr__(plain, "__dict__", self.__dict__)
+        return accelerate, (plain,)
+
+
+@functools.cache
+def _accelerated_class(plain: Any) -> Any:
+    return type(plain)(plain.__name__, (Accelerated, plain), {"_plain_class": plain})
+
+
+def _being_traced() -> bool:
+    return (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+class _Runner:
+    def __init__(self) -> None:
+        self.plans = Plans()
+        self.history: list[Any] = []
+        self.at_once = False
+        self.modes_seen: set[tuple[bool, bool]] = set()
+
+    def run(self, module: Any, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
+        if backends.kernels_for(_CPU) is None or not all(one.is_cpu for one in inputs):
+            self.history = []
+            return forward()
+        mode = module.training, torch.is_grad_enabled()
+        undo = None if mode in self.modes_seen else _snapshot(module)
+        self.modes_seen.add(mode)
+        versions = _versions(inputs)
+        try:
+            return self._record(forward, inputs)
+        except Escaped as error:
+            if self.at_once:
+                raise
+            # From here on each convolution runs as it is called. This call starts again.
+            self.at_once = True
+            if _versions(inputs) != versions:
+                message = "the module changed its input before it had to start again; call it anew"
+                raise RuntimeError(message) from error
+        if undo is not None:
+            undo()
+        return self._record(forward, inputs)
+
+    def _record(self, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
+        kernels = backends.kernels_for(_CPU)
+        assert kernels is not None
+        rules = CONVOLUTION_RULES if self.at_once else RULES
+        recorder = Recorder(rules, self.plans, kernels, self.at_once)
+        _thread.recording = True
+        try:
+            with recorder:
+                result = forward()
+        finally:
+            _thread.recording = False
+        planar = all(one.is_contiguous() for one in inputs)
+        recorder.flush(torch.contiguous_format if planar else torch.channels_last)
+        self.history = recorder.history
+        if planar and not all(isinstance(entry, Plan) for entry in recorder.history):
+            return pytree.tree_map_only(Tensor, _planar, result)
+        return result
+
+
+_RUNNERS = weakref.WeakKeyDictionary[Accelerated, _Runner]()
+
+
+def _planar(tensor: Tensor) -> Tensor:
+    """PyTorch passes on the engine's layout, which a caller's `view` would not expect."""
+    interleaved = tensor.ndim == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
+    return tensor.contiguous() if interleaved else tensor
+
+
+def _versions(tensors: list[Tensor]) -> list[int]:
+    return [tensor._version for tensor in tensors if not tensor.is_inference()]
+
+
+def _snapshot(module: nn.Module) -> Callable[[], None]:
+    """A function that puts back the buffers and the random numbers."""
+    random = torch.get_rng_state()
+    buffers = [(b, b.clone()) for b in module.buffers() if not nn.parameter.is_lazy(b)]
+
+    def undo() -> None:
+        torch.set_rng_state(random)
+        for buffer, earlier in buffers:
+            buffer.data.copy_(earlier)
+
+    return undo

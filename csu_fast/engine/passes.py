@@ -1,0 +1,75 @@
+"""Rewrites that leave a graph's results as they are."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from csu_fast.engine.graph import ABSENT, Image, Layer, Value
+
+
+def _readers(layers: Sequence[Layer]) -> Counter[Value]:
+    return Counter(source.value for layer in layers for source in layer.reads())
+
+
+def without_unused(layers: Sequence[Layer]) -> list[Layer]:
+    needed: set[Value | None] = {None}
+    kept = []
+    for layer in reversed(layers):
+        writes_tensors = layer.kind.startswith("batch_norm") and layer.sources
+        if layer.output in needed or writes_tensors:
+            needed.update(source.value for source in layer.reads())
+            kept.append(layer)
+    return kept[::-1]
+
+
+def trim_cropped_convolutions(layers: Sequence[Layer]) -> None:
+    """A shifted kernel is written as a convolution and a crop. This computes only what stays."""
+    readers = _readers(layers)
+    convolutions = {layer.output: layer for layer in layers if layer.kind == "convolution"}
+    for layer in layers:
+        if len(layer.sources) != 1:
+            continue
+        (source,) = layer.sources
+        producer = convolutions.get(source.value)
+        if producer is None or readers[source.value] > 1 or source.transposed:
+            continue
+        maps = source.rows, source.columns
+        if min(indices.max() for indices in maps) < 0:
+            continue
+        lows = [int(indices[indices >= 0].min()) for indices in maps]
+        rows, columns = (np.where(m < 0, ABSENT, m - low) for m, low in zip(maps, lows, strict=True))
+        sides = int(rows.max()) + 1, int(columns.max()) + 1
+        image = Image(producer.sources)
+        spare = np.subtract(producer.shape[2:], sides) - lows
+        starts = np.multiply(lows, producer.stride)
+        stops = image.shape[2:] - spare * producer.stride
+        producer.sources = image.window(*zip(starts, stops, strict=True))
+        producer.shape = source.value.shape = (*producer.shape[:2], *sides)
+        layer.sources = (replace(source, rows=rows, columns=columns),)
+
+
+def fused(layers: Sequence[Layer]) -> list[Layer]:
+    """Element-wise steps join the layer that makes their input, where nothing else reads that."""
+    readers = _readers(layers)
+    result: dict[object, Layer] = {}
+    for layer in layers:
+        if layer.kind == "gather" and len(layer.sources) == 1:
+            value = layer.sources[0].value
+            only_reader = value in result and readers[value] == 1 and not value.saved
+            if only_reader and layer.sources[0].is_whole:
+                producer = result.pop(value)
+                layer = replace(producer, output=layer.output, steps=producer.steps + layer.steps)
+        result[layer.output or layer] = layer
+    return list(result.values())
+
+
+def describe(layer: Layer) -> str:
+    """One line that says what a fused layer does."""
+    name = layer.kind.replace("_", " ")
+    if layer.kind == "convolution":
+        inputs = " + ".join(str(source.channels) for source in layer.sources)
+        name = "{}×{} convolution, {} → {}".format(*layer.kernel, inputs, layer.shape[1])
+    steps = "".join(f", {step.kind.name.lower().replace('_', ' ')}" for step in layer.steps)
+    return "{}{} at {}×{}".format(name, steps, *layer.shape[2:])

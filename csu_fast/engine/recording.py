@@ -1,0 +1,207 @@
+"""Puts off the torch calls that the engine knows, until something needs a result.
+
+The module's own Python runs on every call, so its hooks, branches and side effects stay as they
+are. A deferred tensor that is still referenced when the calls run turns into the real result.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from csu_fast.engine import lowering
+from csu_fast.engine.graph import ABSENT, Shape
+from csu_fast.engine.plan import Call, Plan, Plans, Signature
+
+Rule = Callable[..., Any]  # takes the recorder and a torch call's arguments; None declines
+
+_METADATA = {
+    *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cuda")),
+    *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.is_floating_point),
+}
+
+
+class Escaped(RuntimeError):
+    """A deferred tensor reached code that the recorder cannot see: a custom autograd function,
+    TorchScript or a C++ extension.
+    """
+
+
+class Deferred(Tensor):
+    number: int  # of the call that makes it
+    sizes: Shape
+    # A view is made again from its real base, so that the two share memory as they should.
+    remake: Callable[[], Tensor] | None = None
+    aliased = False
+    wants_contiguous = False
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        raise Escaped(f"{func} was given a tensor that csu_fast.accelerate had not computed")
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether the native code can read it."""
+    return (
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.dtype is torch.float32
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not tensor.is_neg()
+    )
+
+
+def image_shape(tensor: Any) -> Shape | None:
+    """The shape of a batch of images that the engine can take, or else None."""
+    if type(tensor) is Deferred:
+        return tensor.sizes
+    if is_plain(tensor) and tensor.ndim == 4 and tensor.numel():
+        return tuple(tensor.shape)  # type: ignore[return-value]
+    return None
+
+
+class Recorder(TorchFunctionMode):
+    """Args:
+    at_once: run each recorded call before returning, so that nothing can escape.
+    """
+
+    def __init__(
+        self, rules: Mapping[Any, Rule], plans: Plans, kernels: ModuleType, at_once: bool
+    ) -> None:
+        super().__init__()
+        self._rules, self._plans, self._kernels, self._at_once = rules, plans, kernels, at_once
+        self._hooks = _saving_hooks()
+        self._place = 0
+        self.history: list[Plan | Any] = []  # with the torch functions run between the plans
+        self._clear()
+
+    def _clear(self) -> None:
+        self._calls: list[Call] = []
+        self._tensors: list[Tensor] = []
+        self._read: dict[int, int] = {}  # the call that reads a real image, by its id
+        self._pending: list[weakref.ref[Deferred]] = []
+        self._storages: list[int] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _METADATA:
+            return func(*args, **kwargs)
+        # Gradient checkpointing replays its part without the recorder, and counts what is saved.
+        if (rule := self._rules.get(func)) and _saving_hooks() == self._hooks:
+            try:
+                result = rule(self, *args, **kwargs)
+            except TypeError as error:
+                if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                    raise
+                result = None  # a form of the call that the rule does not take, such as out=
+            if result is not None:
+                if self._at_once:
+                    self.flush()
+                return result
+        if self._calls and self._interferes([*args, *kwargs.values()]):
+            self.flush()
+        self.history.append(func)
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError:
+            if func not in (Tensor.view, Tensor.view_as):
+                raise
+            # The module may count on a layout that the engine's results do not have.
+            return func(args[0].contiguous(), *args[1:], **kwargs)
+
+    def _interferes(self, arguments: list[Any]) -> bool:
+        """Whether a call must wait for the recorded ones. One with no tensor may change a mode."""
+        tensors = list(_tensors_in(arguments))
+        if not tensors or any(type(tensor) not in (Tensor, nn.Parameter) for tensor in tensors):
+            return True
+        self._storages += map(_storage, self._tensors[len(self._storages) :])
+        return any(t.layout is torch.strided and _storage(t) in self._storages for t in tensors)
+
+    def position(self, tensor: Tensor | None) -> int:
+        """Where the run will find a weight. Each use has its own, and so its own gradient."""
+        if tensor is None:
+            return ABSENT
+        self._tensors.append(tensor)
+        return len(self._tensors) - 1
+
+    def record(
+        self,
+        lower: Callable[..., Any],
+        shape: Shape,
+        images: Iterable[Tensor],
+        *constants: Any,
+        into: Any = None,
+    ) -> Deferred:
+        """Notes a call and returns its result, which is `into` for a call that works in place."""
+        if not self._calls:
+            self._with_grad = torch.is_grad_enabled()
+        elif self._with_grad != torch.is_grad_enabled():
+            raise Escaped
+        operands = tuple([x.number if type(x) is Deferred else self._reading(x) for x in images])
+        if into is None:
+            into = Tensor._make_wrapper_subclass(Deferred, shape, dtype=torch.float32, device="cpu")
+            into.sizes = shape
+            self._pending.append(weakref.ref(into))
+        into.number = len(self._calls)
+        self._calls.append((lower, shape, operands, constants))
+        return into
+
+    def _reading(self, image: Tensor) -> int:
+        if id(image) not in self._read:
+            self._read[id(image)] = len(self._calls)
+            self._calls.append((lowering.read, tuple(image.shape), (), (self.position(image),)))  # type: ignore[arg-type]
+        return self._read[id(image)]
+
+    def flush(self, wide_layout: torch.memory_format = torch.channels_last) -> None:
+        """Runs the recorded calls. Results with many channels take `wide_layout`."""
+        if not self._calls:
+            return
+        calls, tensors = tuple(self._calls), self._tensors
+        alive = [one for reference in self._pending if (one := reference()) is not None]
+        self._clear()
+        if self._with_grad != torch.is_grad_enabled():
+            raise Escaped
+        results = [one for one in alive if one.remake is None]
+        signature = Signature(
+            calls,
+            tuple(one.number for one in results),
+            tuple([self._with_grad and tensor.requires_grad for tensor in tensors]),
+            self._kernels,
+            torch.get_num_threads(),
+        )
+        plan = self._plans.get(self._place, signature)
+        self._place += 1
+        self.history.append(plan)
+        layouts = [
+            torch.contiguous_format if one.wants_contiguous or one.sizes[1] < 8 else wide_layout
+            for one in results
+        ]
+        values = iter(plan.run(tensors, layouts))
+        for one in alive:
+            value = next(values) if one.remake is None else one.remake()
+            try:
+                torch.utils.swap_tensors(one, value)
+            except RuntimeError as error:
+                raise Escaped from error
+
+
+def _saving_hooks() -> Any:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _tensors_in(items: Iterable[Any]) -> Iterator[Tensor]:
+    for item in items:
+        if isinstance(item, Tensor):
+            yield item
+        elif isinstance(item, list | tuple):
+            yield from _tensors_in(item)
