@@ -1,5 +1,7 @@
 """Published denoisers in plain PyTorch, written as their users write them."""
 
+import itertools
+
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -32,7 +34,7 @@ class Blind2UnblindUNet(nn.Module):
         wide = 2 * width
 
         def layers(*widths, kernel=3):
-            pairs = zip(widths, widths[1:], strict=False)
+            pairs = itertools.pairwise(widths)
             parts = ((conv(a, b, kernel), nn.LeakyReLU(0.1, inplace=True)) for a, b in pairs)
             return nn.Sequential(*(layer for part in parts for layer in part))
 
@@ -63,9 +65,11 @@ class DRUNet(nn.Module):
             body = ((conv(n, n, bias=False), nn.ReLU(True), conv(n, n, bias=False)) for _ in "12")
             return [Residual(*layers) for layers in body]
 
-        pairs = list(zip(widths, widths[1:], strict=False))
+        pairs = list(itertools.pairwise(widths))
         self.head, self.tail = conv(channels, widths[0]), conv(widths[0], channels)
-        self.down = nn.ModuleList(nn.Sequential(*blocks(a), nn.Conv2d(a, b, 2, 2)) for a, b in pairs)
+        self.down = nn.ModuleList(
+            nn.Sequential(*blocks(a), nn.Conv2d(a, b, 2, 2)) for a, b in pairs
+        )
         self.body = nn.Sequential(*blocks(widths[-1]))
         self.up = nn.ModuleList(
             nn.Sequential(nn.ConvTranspose2d(b, a, 2, 2), *blocks(a)) for a, b in pairs[::-1]

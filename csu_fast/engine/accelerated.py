@@ -1,7 +1,6 @@
 """`csu_fast.accelerate`."""
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,14 +11,11 @@ from torch.utils import _pytree as pytree
 
 from csu_fast.engine import passes
 from csu_fast.engine.plan import Plan, Plans
-from csu_fast.engine.recording import Escaped, Recorder
+from csu_fast.engine.recording import CPU, Recorder, this_thread
 from csu_fast.engine.rules import CONVOLUTION_RULES, RULES
 from csu_fast.ops import backends
 
 Module = TypeVar("Module", bound=nn.Module)
-
-_CPU = torch.device("cpu")
-_thread = threading.local()
 
 
 def accelerate(module: Module) -> Module:
@@ -33,7 +29,8 @@ def accelerate(module: Module) -> Module:
         raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
     if isinstance(module, Accelerated | torch.jit.ScriptModule):
         return module
-    fast = object.__new__(_accelerated_class(type(module)))
+    plain: Any = type(module)
+    fast = object.__new__(_accelerated_class(plain))
     object.__setattr__(fast, "__dict__", module.__dict__)
     return fast
 
@@ -45,7 +42,7 @@ class Accelerated:
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         forward = functools.partial(self._plain_class.forward, self, *args, **kwargs)
-        if _being_traced() or getattr(_thread, "recording", False):
+        if _being_traced() or this_thread.recording:
             return forward()
         tensors = [one for one in (*args, *kwargs.values()) if isinstance(one, Tensor)]
         return self._runner().run(self, forward, tensors)
@@ -56,7 +53,9 @@ class Accelerated:
         for entry in self._runner().history:
             if isinstance(entry, Plan):
                 copies = ("read", "write")
-                layers = [one for one in entry.forward.layers if one.steps or one.kind not in copies]
+                layers = [
+                    one for one in entry.forward.layers if one.steps or one.kind not in copies
+                ]
                 lines += [f"engine: {passes.describe(layer)}" for layer in layers]
             else:
                 lines.append(f"torch:  {getattr(entry, '__name__', entry)}")
@@ -96,7 +95,7 @@ class _Runner:
         self.modes_seen: set[tuple[bool, bool]] = set()
 
     def run(self, module: Any, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
-        if backends.kernels_for(_CPU) is None or not all(one.is_cpu for one in inputs):
+        if backends.kernels_for(CPU) is None or not all(one.is_cpu for one in inputs):
             self.history = []
             return forward()
         mode = module.training, torch.is_grad_enabled()
@@ -105,8 +104,8 @@ class _Runner:
         versions = _versions(inputs)
         try:
             return self._record(forward, inputs)
-        except Escaped as error:
-            if self.at_once:
+        except RuntimeError as error:
+            if self.at_once or not this_thread.escaped:
                 raise
             # From here on each convolution runs as it is called. This call starts again.
             self.at_once = True
@@ -118,16 +117,16 @@ class _Runner:
         return self._record(forward, inputs)
 
     def _record(self, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
-        kernels = backends.kernels_for(_CPU)
+        kernels = backends.kernels_for(CPU)
         assert kernels is not None
         rules = CONVOLUTION_RULES if self.at_once else RULES
         recorder = Recorder(rules, self.plans, kernels, self.at_once)
-        _thread.recording = True
+        this_thread.recording, this_thread.escaped = True, False
         try:
             with recorder:
                 result = forward()
         finally:
-            _thread.recording = False
+            this_thread.recording = False
         planar = all(one.is_contiguous() for one in inputs)
         recorder.flush(torch.contiguous_format if planar else torch.channels_last)
         self.history = recorder.history

@@ -23,12 +23,16 @@ from csu_fast.engine.graph import (
 )
 
 
-def dependence(layers: Sequence[Layer], wanted: frozenset[int]) -> dict[Value | int, frozenset[int]]:
+def dependence(
+    layers: Sequence[Layer], wanted: frozenset[int]
+) -> dict[Value | int, frozenset[int]]:
     """Which `wanted` tensors each value, and each written tensor by position, depends on."""
     found: dict[Value | int, frozenset[int]] = {}
     for layer in layers:
         upstream = (found[source.value] for source in layer.reads())
-        found[layer.output or layer.tensors[0]] = wanted.intersection(layer.tensors).union(*upstream)
+        found[layer.output or layer.tensors[0]] = wanted.intersection(layer.tensors).union(
+            *upstream
+        )
     return found
 
 
@@ -82,9 +86,10 @@ class Backward(Graph):
         edges = {0, value.shape[1]}.union(*((at, at + share.shape[1]) for at, share in shares))
         parts: list[Source] = []
         for start, stop in pairwise(sorted(edges)):
-            terms = [share.channels(start - at, stop - at) for at, share in shares]
-            if any(terms):
-                parts += functools.reduce(self.sum, filter(None, terms))
+            terms = [term for at, one in shares if (term := one.channels(start - at, stop - at))]
+            if terms:
+                total = functools.reduce(self.sum, terms)
+                parts += total
             else:
                 zeros = shares[0][1].take(0, np.full(value.shape[0], ABSENT))[0]
                 parts.append(replace(zeros, channels=stop - start))
@@ -98,7 +103,9 @@ class Backward(Graph):
         if max(targets := self._targets(layer.tensors)) != ABSENT:
             sources = (*layer.sources, *gradient)
             self.layers.append(
-                replace(layer, kind="weight_gradient", output=None, sources=sources, tensors=targets)
+                replace(
+                    layer, kind="weight_gradient", output=None, sources=sources, tensors=targets
+                )
             )
         image = Image(layer.sources)
         needed = [(at, at + s.channels) for at, s in image.with_offsets() if self._needs([s])]
@@ -155,7 +162,9 @@ class Backward(Graph):
         targets, scale = self._targets(norm.tensors[:2]), coefficients.take(2, [0])
         if norm.sources or max(targets) != ABSENT:
             sources = (*gradient, *image, *coefficients)
-            found = self.add("batch_norm_gradient", (1, image.shape[1], 2, 1), sources, tensors=targets)
+            found = self.add(
+                "batch_norm_gradient", (1, image.shape[1], 2, 1), sources, tensors=targets
+            )
         if not norm.sources:
             return self.apply(gradient, Op.MULTIPLY, scale)
         gradient = self.apply(gradient, Op.SCALE_AND_SHIFT, scale, found.take(2, [1]))
@@ -163,7 +172,9 @@ class Backward(Graph):
 
     def _through_max_pool(self, layer: Layer, gradient: Image) -> None:
         sources = (*layer.sources, *self.joined(gradient))
-        self._send(layer.sources, self.add("max_pool_gradient", Image(layer.sources).shape, sources))
+        self._send(
+            layer.sources, self.add("max_pool_gradient", Image(layer.sources).shape, sources)
+        )
 
     def _through_resample(self, layer: Layer, gradient: Image) -> None:
         adjoints = map(Taps.adjoint, layer.taps, Image(layer.sources).shape[2:])

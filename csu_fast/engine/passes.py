@@ -39,7 +39,9 @@ def trim_cropped_convolutions(layers: Sequence[Layer]) -> None:
         if min(indices.max() for indices in maps) < 0:
             continue
         lows = [int(indices[indices >= 0].min()) for indices in maps]
-        rows, columns = (np.where(m < 0, ABSENT, m - low) for m, low in zip(maps, lows, strict=True))
+        rows, columns = (
+            np.where(m < 0, ABSENT, m - low) for m, low in zip(maps, lows, strict=True)
+        )
         sides = int(rows.max()) + 1, int(columns.max()) + 1
         image = Image(producer.sources)
         spare = np.subtract(producer.shape[2:], sides) - lows

@@ -73,7 +73,10 @@ class Plan:
         return _Differentiable.apply(self, layouts, *tensors)
 
     def run_forward(
-        self, tensors: Sequence[Tensor], layouts: Sequence[torch.memory_format], saved: Tensor | None
+        self,
+        tensors: Sequence[Tensor],
+        layouts: Sequence[torch.memory_format],
+        saved: Tensor | None,
     ) -> tuple[Tensor, ...]:
         results = tuple(
             torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=layout)
@@ -92,7 +95,9 @@ class _Differentiable(torch.autograd.Function):
         ctx.geometry = [(tensor.shape, tensor.stride()) for tensor in tensors]
         ctx.save_for_backward(saved, *(tensors[position] for position in plan.weights))
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*(r for r, to in zip(results, plan.reaches, strict=True) if not to))
+        ctx.mark_non_differentiable(
+            *(r for r, to in zip(results, plan.reaches, strict=True) if not to)
+        )
         return results
 
     @staticmethod

@@ -4,6 +4,7 @@ The module's own Python runs on every call, so its hooks, branches and side effe
 are. A deferred tensor that is still referenced when the calls run turns into the real result.
 """
 
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import ModuleType
@@ -19,16 +20,29 @@ from csu_fast.engine.plan import Call, Plan, Plans, Signature
 
 Rule = Callable[..., Any]  # takes the recorder and a torch call's arguments; None declines
 
+CPU = torch.device("cpu")
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cuda")),
     *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.is_floating_point),
 }
 
 
+class _ThreadState(threading.local):
+    recording = False
+    escaped = False  # TorchScript turns `Escaped` into an error of its own
+
+
+this_thread = _ThreadState()
+
+
 class Escaped(RuntimeError):
     """A deferred tensor reached code that the recorder cannot see: a custom autograd function,
     TorchScript or a C++ extension.
     """
+
+    def __init__(self) -> None:
+        super().__init__("this tensor comes from a call of an accelerated module that failed")
+        this_thread.escaped = True
 
 
 class Deferred(Tensor):
@@ -42,8 +56,8 @@ class Deferred(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        raise Escaped(f"{func} was given a tensor that csu_fast.accelerate had not computed")
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise Escaped
 
 
 def is_plain(tensor: Any) -> bool:
@@ -145,7 +159,7 @@ class Recorder(TorchFunctionMode):
             raise Escaped
         operands = tuple([x.number if type(x) is Deferred else self._reading(x) for x in images])
         if into is None:
-            into = Tensor._make_wrapper_subclass(Deferred, shape, dtype=torch.float32, device="cpu")
+            into = Tensor._make_wrapper_subclass(Deferred, shape, dtype=torch.float32, device=CPU)
             into.sizes = shape
             self._pending.append(weakref.ref(into))
         into.number = len(self._calls)

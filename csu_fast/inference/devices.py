@@ -41,7 +41,8 @@ def bfloat16_is_faster(device: torch.device) -> bool:
     """Decided from the hardware's features, never from a timing, so that seeded runs repeat."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    # The engine's float32 beats PyTorch's bfloat16.
+    return backends.kernels_for(device) is None and torch.cpu._is_avx512_bf16_supported()
 
 
 @contextlib.contextmanager

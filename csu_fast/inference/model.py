@@ -12,6 +12,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from csu_fast.engine import accelerate
 from csu_fast.errors import InputError
 from csu_fast.inference.archive import Archive, read_archive
 from csu_fast.inference.devices import resolve_device
@@ -51,9 +52,11 @@ class Model:
         self.device = device
         for network in self.networks.values():
             network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._accelerated = {kind: accelerate(network) for kind, network in self.networks.items()}
 
     def predictor(self, series: Series, options: PredictionOptions) -> Predictor:
-        network = self.networks.get(plane_kind(series.plane_shape[0]), self.networks.get("grey"))
+        networks = self._accelerated
+        network = networks.get(plane_kind(series.plane_shape[0]), networks.get("grey"))
         if network is None:
             raise InputError(series.name, "is grey, but the model was trained on colour images")
         return Predictor(network, self.device, options)

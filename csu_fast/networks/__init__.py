@@ -15,7 +15,7 @@ DENOISERS = [name for name, network in NETWORKS.items() if not network.blind]
 
 def describe(network: Network) -> dict[str, Any]:
     """The JSON that `rebuild` takes."""
-    name = next(name for name, kind in NETWORKS.items() if type(network) is kind)
+    name = next(name for name, kind in NETWORKS.items() if isinstance(network, kind))
     return {"name": name, "options": network.options}
 
 

@@ -17,12 +17,14 @@ class ConvAct(nn.Conv2d):
 
     def __init__(self, inputs: int, outputs: int, upward: bool) -> None:
         super().__init__(inputs, outputs, 3, padding=(2 if upward else 1, 1))
+        self.upward = upward
         assert self.bias is not None
         nn.init.kaiming_normal_(self.weight, nonlinearity="linear")
         nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.leaky_relu(super().forward(x)[:, :, : x.shape[2]], SLOPE)
+        x = super().forward(x)
+        return F.leaky_relu(x[:, :, :-2] if self.upward else x, SLOPE)
 
 
 class Trunk(nn.Module):

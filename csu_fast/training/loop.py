@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from csu_fast import ops
+from csu_fast.engine import accelerate
 from csu_fast.errors import InputError, TrainingError
 from csu_fast.inference.archive import Archive, read_archive
 from csu_fast.inference.devices import bfloat16_is_faster
@@ -138,8 +139,10 @@ class Training:
                 if pool is not None:
                     self._report(stage)
                     with self._precision():
-                        layers, self.noise[name] = stage.prepare(pool, previous)
-                    self._train_stage(stage, network, layers, pool.extents, end)
+                        layers, self.noise[name] = stage.prepare(
+                            pool, previous and accelerate(previous)
+                        )
+                    self._train_stage(stage, accelerate(network), layers, pool.extents, end)
                 with whole_or_not_at_all():
                     self.position.stage, self.position.stage_steps = number + 1, 0
                     self.position.optimiser = {}

@@ -1,14 +1,13 @@
 // Convolution and its weight gradient, a cache-sized batch of tiles at a time. The input gradient
 // is a convolution with the adjoint weights.
-#include <cstdlib>
-
 #include "cpu/engine/direct.h"
 #include "cpu/engine/winograd.h"
 
 namespace csu::engine {
 namespace {
 
-inline int knob(const char* name, int fallback) { auto v = getenv(name); return v ? atoi(v) : fallback; }
+// A multiple of every block of registers, and enough to repay a pass over the weights.
+constexpr int kBatchTiles = 48;
 
 template <class Scheme>
 class Tiled : public Kernel {
@@ -22,11 +21,11 @@ class Tiled : public Kernel {
 
  protected:
   static constexpr int kPositions = Scheme::kPositions, kTaps = Scheme::kTaps;
+  using Tiles = typename Scheme::Tiles;
 
-  Tiled(const Layer& layer, int batch_tiles)
+  explicit Tiled(const Layer& layer)
       : Kernel(layer),
         scheme_(layer),
-        batch_tiles_(batch_tiles),
         output_vectors_(vectors_for(layer.channels)),
         panels_(split_into_panels(output_vectors_)) {
     for (int tap = 0; tap < scheme_.taps_as_channels(); ++tap) {
@@ -45,37 +44,41 @@ class Tiled : public Kernel {
     }
   }
 
-  // An odd number of cache lines between positions spreads them over the cache's sets.
-  Stack stack_of(float* data, int64_t vectors) const {
-    const int64_t lines = ceil_div(vectors * batch_tiles_ * kLanes, kLineFloats) | 1;
-    return {data, lines * kLineFloats, batch_tiles_ * kLanes};
+  // An odd number of cache lines between vectors spreads them over the cache's sets.
+  Tiles stack(float* data) const {
+    return {data, (ceil_div(kBatchTiles * Tiles::kTileStride, kLineFloats) | 1) * kLineFloats};
   }
 
-  // Calls body(tiles) for each batch in this worker's share.
+  // Some of a worker's tiles.
+  struct Batch {
+    const Share& share;
+    Range items;
+
+    int tiles() const { return static_cast<int>(items.size()); }
+    // Calls body(run, the number of its first tile within the batch).
+    template <class Body>
+    void for_each_run(const Body& body) const {
+      const auto visit = [&](int64_t n, int64_t row, int64_t column, int count, int64_t item) {
+        body(TileRun{n, row, column, count}, static_cast<int>(item - items.begin));
+      };
+      share.for_each_stretch(items, items.size(), visit);
+    }
+  };
+
+  // Calls body(batch) for each batch of this worker's tiles.
   template <class Body>
   void for_each_batch(const Worker& worker, Range bands, const Body& body) const {
-    const int64_t per_band = scheme_.tile_rows_per_band() * scheme_.tile_columns();
-    const Range tiles = worker.share({bands.begin * per_band, bands.end * per_band});
-    for (int64_t at = tiles.begin; at < tiles.end;) {
-      // A few stragglers would cost a whole pass over the weights, so the last two batches even out.
-      const int64_t left = tiles.end - at;
-      const bool straggles = left > batch_tiles_ && left < batch_tiles_ * 3 / 2;
-      const int64_t size = straggles ? batch_tiles_ / 2 : std::min<int64_t>(left, batch_tiles_);
-      body(Range{at, at + size});
+    const int rows = scheme_.tile_rows_per_band();
+    const Share share = worker.share({bands.begin * rows, bands.end * rows},
+                                     bands_per_sample() * rows, scheme_.tile_columns());
+    for (int64_t at = share.items.begin; at < share.items.end;) {
+      // A few stragglers would cost a whole pass over the weights, so the last two batches even
+      // out.
+      const int64_t left = share.items.end - at;
+      const bool straggles = left > kBatchTiles && left < kBatchTiles * 3 / 2;
+      const int64_t size = straggles ? kBatchTiles / 2 : std::min<int64_t>(left, kBatchTiles);
+      body(Batch{share, {at, at + size}});
       at += size;
-    }
-  }
-
-  // Calls body(run, its first tile's number in the batch).
-  template <class Body>
-  void for_each_run(Range tiles, const Body& body) const {
-    const int64_t columns = scheme_.tile_columns();
-    const int64_t rows = bands_per_sample() * scheme_.tile_rows_per_band();
-    for (int64_t at = tiles.begin; at < tiles.end;) {
-      const int64_t row = at / columns, column = at % columns;
-      const int count = static_cast<int>(std::min(columns - column, tiles.end - at));
-      body(TileRun{row / rows, row % rows, column, count}, static_cast<int>(at - tiles.begin));
-      at += count;
     }
   }
 
@@ -87,7 +90,7 @@ class Tiled : public Kernel {
   }
 
   const Scheme scheme_;
-  const int batch_tiles_, output_vectors_;
+  const int output_vectors_;
   const std::vector<Panel> panels_;
   int depth_ = 0;
   std::vector<Block> blocks_, live_[kPositions];
@@ -99,11 +102,13 @@ class Convolution : public Tiled<Scheme> {
   using Base = Tiled<Scheme>;
   using Base::kPositions, Base::kTaps, Base::layer, Base::scheme_, Base::depth_,
       Base::output_vectors_;
+  using typename Base::Tiles;
 
  public:
   explicit Convolution(const Layer& layer)
-      : Base(layer, kPositions > 1 ? knob("TB", 24) : knob("TD", 48)),
-        position_floats_((int64_t{depth_} * output_vectors_ * kLanes / kLineFloats + 1) * kLineFloats) {
+      : Base(layer),
+        position_floats_((int64_t{depth_} * output_vectors_ * kLanes / kLineFloats + 1) *
+                         kLineFloats) {
     const auto next_is = [&](StepKind kind) {
       return fused_steps_ < layer.steps.size() && layer.steps[fused_steps_].kind == kind;
     };
@@ -121,9 +126,9 @@ class Convolution : public Tiled<Scheme> {
   }
 
   int64_t scratch_floats() const override {
-    return (kPositions + 1) * stack(nullptr).position_stride + 2 * output_vectors_ * kLanes;
+    return stack_vectors() * this->stack(nullptr).vector_stride + 2 * output_vectors_ * kLanes;
   }
-  int64_t kept_floats() const override { return kPositions * position_floats_; }
+  int64_t kept_floats(int) const override { return kPositions * position_floats_; }
 
   // Comparing the weights themselves also sees writes that bump no version counter.
   void inspect(const Worker& worker) override {
@@ -139,7 +144,7 @@ class Convolution : public Tiled<Scheme> {
     std::copy_n(weight.stride, 4, seen_strides_);
   }
 
-  void prepare(const Worker& worker) override {
+  void prepare(const Worker& worker) const override {
     if (!stale_) return;
     const View weight = oriented(worker.tensor(layer.tensors[0]));
     const Range rows = worker.share({0, depth_});
@@ -168,27 +173,30 @@ class Convolution : public Tiled<Scheme> {
 
   void run(const Worker& worker, Range bands) const override {
     // Each position's sums overwrite the previous position's inputs, which are still in L1.
-    const Stack sums = stack(worker.scratch(worker.index)), inputs = stack(sums.at(1));
-    const Epilogue epilogue = make_epilogue(worker, inputs.at(kPositions));
-    this->for_each_batch(worker, bands, [&](Range tiles) {
-      this->for_each_run(tiles, [&](const TileRun& run, int first) {
-        scheme_.transform_inputs(worker, run, inputs.from_tile(first));
+    const Tiles sums = this->stack(worker.scratch(worker.index));
+    const Tiles inputs = kPositions > 1 ? sums.from(0, 0, 1) : sums.from(output_vectors_, 0);
+    const Epilogue epilogue = make_epilogue(worker, sums.at(stack_vectors(), 0));
+    this->for_each_batch(worker, bands, [&](const auto& batch) {
+      batch.for_each_run([&](const TileRun& run, int first) {
+        scheme_.transform_inputs(worker, run, inputs.from(0, first));
       });
       for (int position = 0; position < kPositions; ++position) {
         for (const Panel& panel : this->panels_) {
-          multiply(inputs.at(position), this->live_[position], weights(position, panel), depth_,
-                   panel.vectors, sums.at(position, panel.first), tiles.size(), sums.vector_stride);
+          multiply<Tiles::kTileStride>(
+              inputs.at(0, 0, position), this->live_[position], weights(position, panel), depth_,
+              panel.vectors, sums.at(panel.first, 0, position), batch.tiles(), sums.vector_stride);
         }
       }
-      this->for_each_run(tiles, [&](const TileRun& run, int first) {
-        scheme_.write_outputs(worker, run, sums.from_tile(first), epilogue);
+      batch.for_each_run([&](const TileRun& run, int first) {
+        scheme_.write_outputs(worker, run, sums.from(0, first), epilogue);
       });
     });
   }
 
  private:
-  Stack stack(float* data) const {
-    return this->stack_of(data, std::max<int64_t>(this->blocks_.size(), output_vectors_));
+  int stack_vectors() const {
+    const int inputs = this->blocks_.size();
+    return kPositions > 1 ? std::max(inputs, output_vectors_) : inputs + output_vectors_;
   }
   float* weights(int position, const Panel& panel) const {
     return this->kept + position * position_floats_ + int64_t{depth_} * panel.first * kLanes;
@@ -235,113 +243,129 @@ class WeightGradient : public Tiled<Scheme> {
   using Base = Tiled<Scheme>;
   using Base::kPositions, Base::kTaps, Base::layer, Base::scheme_, Base::blocks_,
       Base::output_vectors_;
+  using typename Base::Tiles;
 
  public:
   explicit WeightGradient(const Layer& layer)
-      : Base(layer, kPositions > 1 ? knob("TW", 32) : 64),
+      : Base(layer),
         rows_(blocks_.size() * kLanes),
         position_floats_(rows_ * output_vectors_ * kLanes + kLineFloats),
-        total_floats_(kPositions * position_floats_ + round_up(layer.channels, kLineFloats)) {}
+        total_floats_(round_up(kPositions * position_floats_, kLineFloats)),
+        partial_floats_(
+            round_up((this->depth_ * kTaps + 1) * output_vectors_ * kLanes, kLineFloats)) {}
 
   bool reduces() const override { return true; }
+  int64_t kept_floats(int workers) const override { return workers * partial_floats_; }
   int64_t scratch_floats() const override {
-    return total_floats_ + kPositions * (this->stack_of(nullptr, blocks_.size()).position_stride +
-                                         this->stack_of(nullptr, output_vectors_).position_stride);
+    return total_floats_ + (blocks_.size() + output_vectors_) * this->stack(nullptr).vector_stride;
   }
 
   void run(const Worker& worker, Range bands) const override {
     float* totals = worker.scratch(worker.index);
     std::fill_n(totals, total_floats_, 0.f);
-    const Stack inputs = this->stack_of(totals + total_floats_, blocks_.size());
-    const Stack gradients = this->stack_of(inputs.at(kPositions), output_vectors_);
-    this->for_each_batch(worker, bands, [&](Range tiles) {
-      this->for_each_run(tiles, [&](const TileRun& run, int first) {
-        scheme_.transform_inputs(worker, run, inputs.from_tile(first));
-        scheme_.transform_gradients(worker, run, gradients.from_tile(first));
+    float* biases = partial(worker.index, this->depth_, 0);
+    std::fill_n(biases, output_vectors_ * kLanes, 0.f);
+    const Tiles inputs = this->stack(totals + total_floats_);
+    const Tiles gradients = inputs.from(blocks_.size(), 0);
+    this->for_each_batch(worker, bands, [&](const auto& batch) {
+      batch.for_each_run([&](const TileRun& run, int first) {
+        scheme_.transform_inputs(worker, run, inputs.from(0, first));
+        scheme_.transform_gradients(worker, run, gradients.from(0, first));
       });
       for (int position = 0; position < kPositions; ++position) {
         for (const Panel& panel : this->panels_) {
-          correlate(inputs.at(position), this->live_[position], gradients.at(position, panel.first),
-                    panel.vectors, totals + offset(position, panel), tiles.size(),
-                    inputs.vector_stride);
+          correlate<Tiles::kTileStride>(inputs.at(0, 0, position), this->live_[position],
+                                        gradients.at(panel.first, 0, position), panel.vectors,
+                                        totals + offset(position, panel), batch.tiles(),
+                                        inputs.vector_stride);
         }
       }
       for (int v = 0; v < output_vectors_; ++v) {
         Vector sum = {};
-        for (int tile = 0; tile < tiles.size(); ++tile) {
-          sum += load(gradients.at(Scheme::kSumPosition, v) + tile * kLanes);
+        for (int tile = 0; tile < batch.tiles(); ++tile) {
+          sum += load(gradients.at(v, tile, Scheme::kSumPosition));
         }
-        float* bias = totals + kPositions * position_floats_ + v * kLanes;
-        store(bias, load(bias) + sum);
+        store(biases + v * kLanes, load(biases + v * kLanes) + sum);
       }
     });
-    worker.wait_for_all();
-    write_weight(worker);
-    if (worker.index == 0) write_bias(worker);
+    restore(totals, worker.index);
+  }
+
+  void finish(const Worker& worker) const override {
+    const View weight = worker.tensor(layer.tensors[0]), bias = worker.tensor(layer.tensors[1]);
+    const auto sum_over_workers = [&](int row, int vector, int tap) {
+      Vector sum = {};
+      for (int other = 0; other < worker.count; ++other) {
+        sum += load(partial(other, row, vector) + tap * kLanes);
+      }
+      return sum;
+    };
+    const Range rows = worker.share({0, weight.given() ? this->depth_ : 0});
+    for (int row = rows.begin; row < rows.end; ++row) {
+      int64_t offsets[kTaps];
+      for (int tap = 0; tap < kTaps; ++tap) offsets[tap] = this->weight_offset(weight, row, tap);
+      for (int v = 0; v < output_vectors_; ++v) {
+        Vector taps[kTaps];
+        for (int tap = 0; tap < kTaps; ++tap) taps[tap] = sum_over_workers(row, v, tap);
+        for (int lane = 0; lane < std::min(kLanes, layer.channels - v * kLanes); ++lane) {
+          float* to = weight.as<float>() + weight.offset(v * kLanes + lane);
+          for (int tap = 0; tap < kTaps; ++tap) to[offsets[tap]] = taps[tap][lane];
+        }
+      }
+    }
+    for (int c = 0; worker.index == 0 && bias.given() && c < layer.channels; ++c) {
+      bias.as<float>()[bias.offset(c)] = sum_over_workers(this->depth_, 0, c / kLanes)[c % kLanes];
+    }
   }
 
  private:
   int64_t offset(int position, const Panel& panel) const {
     return position * position_floats_ + rows_ * panel.first * kLanes;
   }
-  static Vector sum_over_workers(const Worker& worker, int64_t at) {
-    Vector sum = load(worker.scratch(0) + at);
-    for (int other = 1; other < worker.count; ++other) sum += load(worker.scratch(other) + at);
-    return sum;
+  // A worker's own sums: [row][vector][tap][lane], and then the bias.
+  float* partial(int worker, int64_t row, int vector) const {
+    return this->kept + worker * partial_floats_ +
+           (row * output_vectors_ + vector) * kTaps * kLanes;
   }
 
-  void write_weight(const Worker& worker) const {
-    const View weight = worker.tensor(layer.tensors[0]);
-    const Range rows = worker.share({0, weight.given() ? rows_ : 0});
+  void restore(const float* totals, int worker) const {
     for (const Panel& panel : this->panels_) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const Block& block = blocks_[row / kLanes];
-        if (row % kLanes >= block.channels) continue;
-        int64_t offsets[kTaps];
-        for (int tap = 0; tap < kTaps; ++tap) {
-          offsets[tap] = this->weight_offset(weight, block.channel + row % kLanes, tap);
-        }
-        for (int v = 0; v < panel.vectors; ++v) {
-          Vector positions[kPositions], taps[kTaps];
-          for (int position = 0; position < kPositions; ++position) {
-            const int64_t at = offset(position, panel) + (row * panel.vectors + v) * kLanes;
-            positions[position] = sum_over_workers(worker, at);
-          }
-          Scheme::restore_weights(positions, taps);
-          const int first = (panel.first + v) * kLanes;
-          for (int lane = 0; lane < std::min(kLanes, layer.channels - first); ++lane) {
-            float* to = weight.as<float>() + weight.offset(first + lane);
-            for (int tap = 0; tap < kTaps; ++tap) to[offsets[tap]] = taps[tap][lane];
+      for (const Block& block : blocks_) {
+        for (int lane = 0; lane < block.channels; ++lane) {
+          for (int v = 0; v < panel.vectors; ++v) {
+            const float* from =
+                totals + ((block.vector * kLanes + lane) * panel.vectors + v) * kLanes;
+            Vector positions[kPositions], taps[kTaps];
+            for (int at = 0; at < kPositions; ++at) positions[at] = load(from + offset(at, panel));
+            Scheme::restore_weights(positions, taps);
+            float* to = partial(worker, block.channel + lane, panel.first + v);
+            for (int tap = 0; tap < kTaps; ++tap) store(to + tap * kLanes, taps[tap]);
           }
         }
       }
     }
   }
 
-  void write_bias(const Worker& worker) const {
-    const View bias = worker.tensor(layer.tensors[1]);
-    for (int c = 0; bias.given() && c < layer.channels; ++c) {
-      const int64_t at = kPositions * position_floats_ + c / kLanes * kLanes;
-      bias.as<float>()[bias.offset(c)] = sum_over_workers(worker, at)[c % kLanes];
-    }
-  }
-
-  const int64_t rows_, position_floats_, total_floats_;
+  const int64_t rows_, position_floats_, total_floats_, partial_floats_;
 };
 
-// By shape alone, never by timing, so that seeded runs repeat. With only a few tiles, reading
-// four times the weights costs more than the products saved.
-bool suits_winograd(const Layer& layer) {
-  const auto plain = [](const Source& source) { return !source.transposed; };
-  return layer.kernel == std::array{3, 3} && layer.stride == std::array{1, 1} &&
-         int64_t{layer.samples} * layer.height * layer.width > 48 &&
-         layer.height > layer.dilation[0] && layer.width > layer.dilation[1] &&
-         std::all_of(layer.sources.begin(), layer.sources.end(), plain);
-}
-
+// By shape alone, never by timing, so that seeded runs repeat. Larger tiles take fewer products
+// but more weights, and fetching a weight costs about as much as using it on 20 tiles.
 template <template <class> class Pass>
 std::unique_ptr<Kernel> with_best_scheme(const Layer& layer) {
-  if (suits_winograd(layer)) return std::make_unique<Pass<Winograd>>(layer);
+  const auto plain = [](const Source& source) { return !source.transposed; };
+  if (layer.kernel == std::array{3, 3} && layer.stride == std::array{1, 1} &&
+      std::all_of(layer.sources.begin(), layer.sources.end(), plain)) {
+    const auto cost = [&](int side, double overhead) {
+      const auto [down, across] = layer.dilation;
+      const int64_t tiles = ceil_div(layer.height, side * down) * down *
+                            ceil_div(layer.width, side * across) * across * layer.samples;
+      return (side + 2) * (side + 2) * (tiles * overhead + 20);
+    };
+    const double direct = cost(1, 0.8), four = cost(4, 1), six = cost(6, 1.05);
+    if (six < std::min(four, direct)) return std::make_unique<Pass<Winograd<6>>>(layer);
+    if (four < direct) return std::make_unique<Pass<Winograd<4>>>(layer);
+  }
   return std::make_unique<Pass<Direct>>(layer);
 }
 

@@ -8,6 +8,7 @@ namespace csu::engine {
 class Direct {
  public:
   static constexpr int kPositions = 1, kSumPosition = 0, kTaps = 1;
+  using Tiles = Stack<kLanes>;
 
   explicit Direct(const Layer& layer) : layer_(layer) {}
 
@@ -17,30 +18,29 @@ class Direct {
   int taps_as_channels() const { return layer_.kernel[0] * layer_.kernel[1]; }
   bool vanishes(const Source&, int) const { return false; }
 
-  void transform_inputs(const Worker& worker, const TileRun& run, Stack stack) const {
+  void transform_inputs(const Worker& worker, const TileRun& run, Tiles stack) const {
     for (int tap = 0; tap < taps_as_channels(); ++tap) {
       const int64_t y = run.row * layer_.stride[0] + tap / layer_.kernel[1] * layer_.dilation[0];
       const int64_t x = run.column * layer_.stride[1] + tap % layer_.kernel[1] * layer_.dilation[1];
       for (const Source& source : Operands(layer_)) {
         gather(worker.line(source, run.n, y), x, layer_.stride[1], run.count, source, stack);
-        stack.data = stack.at(0, vectors_for(source.channels));
+        stack = stack.from(vectors_for(source.channels), 0);
       }
     }
   }
 
-  void transform_gradients(const Worker& worker, const TileRun& run, Stack stack) const {
+  void transform_gradients(const Worker& worker, const TileRun& run, Tiles stack) const {
     const Source& source = layer_.sources.back();
     gather(worker.line(source, run.n, run.row), run.column, 1, run.count, source, stack);
   }
 
-  void write_outputs(const Worker& worker, const TileRun& run, Stack stack,
+  void write_outputs(const Worker& worker, const TileRun& run, Tiles stack,
                      const Epilogue epilogue) const {
     const int vectors = vectors_for(layer_.channels);
     float* out = worker.row(*layer_.output, run.n, run.row) + run.column * vectors * kLanes;
     for (int v = 0; v < vectors; ++v) {
       for (int tile = 0; tile < run.count; ++tile) {
-        store(out + (tile * vectors + v) * kLanes,
-              epilogue(load(stack.at(0, v) + tile * kLanes), v));
+        store(out + (tile * vectors + v) * kLanes, epilogue(load(stack.at(v, tile)), v));
       }
     }
     apply_steps(worker, layer_, {run.n, run.row, run.column, run.count}, epilogue.steps);
@@ -51,12 +51,12 @@ class Direct {
 
  private:
   static void gather(const Line line, int64_t x, int step, int count, const Source& source,
-                     Stack stack) {
+                     Tiles stack) {
     const int vectors = vectors_for(source.channels);
     for (int tile = 0; tile < count; ++tile, x += step) {
       const float* pixel = line[x];
       for (int v = 0; v < vectors; ++v) {
-        store(stack.at(0, v) + tile * kLanes, load(pixel + v * kLanes));
+        store(stack.at(v, tile), load(pixel + v * kLanes));
       }
     }
   }

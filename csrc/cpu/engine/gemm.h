@@ -1,5 +1,5 @@
-// Register-blocked matrix products. Activations are laid out [vector of channels][tile][lane], so
-// every stride within a block of registers is a constant.
+// Register-blocked matrix products. Activations are laid out as a Stack, so every stride within a
+// block of registers is a constant.
 #pragma once
 
 #include <algorithm>
@@ -44,26 +44,32 @@ CSU_INLINE void with_constant(int value, const Body& body) {
 }
 
 // Weights come from L3, too slowly for the first tiles. The next panel's are fetched meanwhile.
-struct Prefetch {
+struct WeightsAhead {
   const char* next;
   int64_t step;
 };
 
-template <int kTiles, int kVectors>
+template <int kTileStride, int kTiles, int kVectors>
 __attribute__((noinline)) void multiply_tiles(const float* inputs, const std::vector<Block>& blocks,
                                               const float* weights, float* outputs,
-                                              int64_t vector_stride, Prefetch prefetch) {
+                                              int64_t vector_stride, WeightsAhead ahead) {
   Vector sums[kTiles][kVectors] = {};
   for (const Block& block : blocks) {
     const float* a = inputs + block.vector * vector_stride;
     const float* b = weights + int64_t{block.channel} * kVectors * kLanes;
+    if constexpr (kTileStride > kLanes) {
+#pragma GCC unroll 24
+      for (int tile = 0; tile < kTiles; ++tile) __builtin_prefetch(a + tile * kTileStride + kLanes);
+    }
     for (const float* end = a + block.channels; a != end; ++a, b += kVectors * kLanes) {
-      __builtin_prefetch(prefetch.next, 0, 2);
-      prefetch.next += prefetch.step;
+      __builtin_prefetch(ahead.next, 0, 2);
+      ahead.next += ahead.step;
 #pragma GCC unroll 24
       for (int tile = 0; tile < kTiles; ++tile) {
 #pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) sums[tile][v] += a[tile * kLanes] * load(b + v * kLanes);
+        for (int v = 0; v < kVectors; ++v) {
+          sums[tile][v] += a[tile * kTileStride] * load(b + v * kLanes);
+        }
       }
     }
   }
@@ -71,35 +77,38 @@ __attribute__((noinline)) void multiply_tiles(const float* inputs, const std::ve
   for (int v = 0; v < kVectors; ++v) {
 #pragma GCC unroll 24
     for (int tile = 0; tile < kTiles; ++tile) {
-      store(outputs + v * vector_stride + tile * kLanes, sums[tile][v]);
+      store(outputs + v * vector_stride + tile * kTileStride, sums[tile][v]);
     }
   }
 }
 
 // outputs[tile][o] = Σ inputs[tile][i] · weights[i][o], for one panel of `depth` rows.
-inline void multiply(const float* inputs, const std::vector<Block>& blocks, const float* weights,
-                     int64_t depth, int vectors, float* outputs, int tiles, int64_t vector_stride) {
+template <int kTileStride>
+void multiply(const float* inputs, const std::vector<Block>& blocks, const float* weights,
+              int64_t depth, int vectors, float* outputs, int tiles, int64_t vector_stride) {
   with_constant<kPanelVectors>(vectors, [&](auto width) {
     constexpr int kVectors = width, kMost = std::min(kAccumulators / kVectors, 12);
     const int passes = (tiles + kMost - 1) / kMost;
     const int row_bytes = kVectors * kLanes * sizeof(float);
-    Prefetch prefetch{reinterpret_cast<const char*>(weights) + depth * row_bytes,
-                      std::min(row_bytes / passes, 64)};
-    for (int tile = 0; tile < tiles; tile += kMost, prefetch.next += depth * prefetch.step) {
+    WeightsAhead ahead{reinterpret_cast<const char*>(weights) + depth * row_bytes,
+                       std::min(row_bytes / passes, 64)};
+    for (int tile = 0; tile < tiles; tile += kMost, ahead.next += depth * ahead.step) {
       with_constant<kMost>(tiles - tile, [&](auto count) {
-        multiply_tiles<count, kVectors>(inputs + tile * kLanes, blocks, weights,
-                                        outputs + tile * kLanes, vector_stride, prefetch);
+        multiply_tiles<kTileStride, count, kVectors>(inputs + tile * kTileStride, blocks, weights,
+                                                     outputs + tile * kTileStride, vector_stride,
+                                                     ahead);
       });
     }
   });
 }
 
-template <int kRows, int kVectors>
+template <int kTileStride, int kRows, int kVectors>
 __attribute__((noinline)) void correlate_rows(const float* inputs, const float* gradients,
                                               float* totals, int tiles, int64_t vector_stride) {
   constexpr int kFloats = kRows * kVectors * kLanes;
   Vector sums[kRows][kVectors] = {};
-  for (int tile = 0; tile < tiles; ++tile, inputs += kLanes, gradients += kLanes) {
+  for (int tile = 0; tile < tiles; ++tile, inputs += kTileStride, gradients += kTileStride) {
+    __builtin_prefetch(inputs + kLanes);
     __builtin_prefetch(totals + kFloats + tile * kLineFloats, 1, 3);
 #pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
@@ -121,8 +130,9 @@ __attribute__((noinline)) void correlate_rows(const float* inputs, const float* 
 
 // totals[i][o] += Σ inputs[tile][i] · gradients[tile][o], for one panel. Each block has kLanes
 // rows of totals, whatever its channels.
-inline void correlate(const float* inputs, const std::vector<Block>& blocks, const float* gradients,
-                      int vectors, float* totals, int tiles, int64_t vector_stride) {
+template <int kTileStride>
+void correlate(const float* inputs, const std::vector<Block>& blocks, const float* gradients,
+               int vectors, float* totals, int tiles, int64_t vector_stride) {
   with_constant<kPanelVectors>(vectors, [&](auto width) {
     constexpr int kVectors = width, kFit = kAccumulators / kVectors;
     constexpr int kRows = std::min(kLanes, kFit >= 16 ? 16 : kFit >= 8 ? 8 : 4);
@@ -130,12 +140,12 @@ inline void correlate(const float* inputs, const std::vector<Block>& blocks, con
       const float* a = inputs + block.vector * vector_stride;
       float* rows = totals + int64_t{block.vector} * kLanes * kVectors * kLanes;
       if (block.channels <= 4) {
-        correlate_rows<4, kVectors>(a, gradients, rows, tiles, vector_stride);
+        correlate_rows<kTileStride, 4, kVectors>(a, gradients, rows, tiles, vector_stride);
         continue;
       }
       for (int row = 0; row < block.channels; row += kRows) {
-        correlate_rows<kRows, kVectors>(a + row, gradients, rows + row * kVectors * kLanes, tiles,
-                                        vector_stride);
+        correlate_rows<kTileStride, kRows, kVectors>(
+            a + row, gradients, rows + row * kVectors * kLanes, tiles, vector_stride);
       }
     }
   });

@@ -13,6 +13,9 @@ struct Range {
   int64_t begin, end;
 
   int64_t size() const { return end - begin; }
+  Range part(int index, int count) const {
+    return {begin + size() * index / count, begin + size() * (index + 1) / count};
+  }
 };
 
 // One row of a source.
@@ -30,10 +33,32 @@ struct Line {
   }
 };
 
-// One thread's view of a running program.
+// One worker's part of a grid of pixels or tiles: `items`, counted row by row within `columns`.
+struct Share {
+  Range columns, items;
+  int64_t rows_per_sample;
+  int group, groups;
+
+  // Calls body(sample, row, first column, count, first item) for each stretch of one row.
+  template <class Body>
+  void for_each_stretch(Range some, int64_t longest, const Body& body) const {
+    for (int64_t at = some.begin; at < some.end;) {
+      const int64_t row = at / columns.size(), column = columns.begin + at % columns.size();
+      const int count = static_cast<int>(std::min({longest, columns.end - column, some.end - at}));
+      body(row / rows_per_sample * groups + group, row % rows_per_sample, column, count, at);
+      at += count;
+    }
+  }
+};
+
+// One thread's view of a running program. Moving a cache line between cores can cost more than
+// computing it, so a worker keeps to the same pixels in every layer: sample n belongs to group
+// n mod `groups`, and the workers of a group each take a range of its columns. Of a narrow
+// image they take a range of rows.
 struct Worker {
-  int index, count;
-  float* arenas[2];  // of passing values, and of saved ones
+  int index, count, groups;
+  bool splits_columns;
+  float* arenas[2];    // of passing values, and of saved ones
   const float* zeros;  // as long as the longest row
   const View* tensors;
   float* all_scratch;
@@ -41,11 +66,15 @@ struct Worker {
 
   float* scratch(int of) const { return all_scratch + of * scratch_floats; }
   View tensor(int position) const { return position < 0 ? View{} : tensors[position]; }
-  Range share(Range all) const {
-    return {all.begin + all.size() * index / count, all.begin + all.size() * (index + 1) / count};
-  }
-  void wait_for_all() const {
-#pragma omp barrier
+  Range share(Range all) const { return all.part(index, count); }
+  // `rows` are numbered through the group's samples.
+  Share share(Range rows, int64_t rows_per_sample, int64_t columns) const {
+    const int members = count / groups;
+    const auto part = [&](Range all) { return all.part(index / groups, members); };
+    const bool by_columns = splits_columns && (columns % members == 0 || columns > 4 * members);
+    const Range mine = by_columns ? part({0, columns}) : Range{0, columns};
+    const Range items{rows.begin * mine.size(), rows.end * mine.size()};
+    return {mine, by_columns ? items : part(items), rows_per_sample, index % groups, groups};
   }
 
   CSU_INLINE float* row(const Value& value, int64_t n, int64_t y) const {
@@ -74,8 +103,8 @@ struct Segment {
   int count, step = 1;
 };
 
-// A layer is computed in bands of rows, numbered through all samples. Every worker is called with
-// the same bands and takes its share of them.
+// A layer is computed in bands of rows, numbered through the samples of a group. Every worker is
+// called with the same bands and takes its share of them.
 class Kernel {
  public:
   explicit Kernel(const Layer& layer) : layer(layer) {}
@@ -84,15 +113,19 @@ class Kernel {
   virtual int band_rows() const { return 1; }
   // Whether all bands must come in one call, as a sum over them needs.
   virtual bool reduces() const { return false; }
+  // Whether the workers make one output together, which belongs to no group.
+  virtual bool is_joint() const { return false; }
   // The rows of a source that these output rows depend on.
   virtual Range rows_read(const Source&, Range rows) const { return rows; }
   virtual int64_t scratch_floats() const { return 0; }  // for each worker, during one call
-  virtual int64_t kept_floats() const { return 0; }     // from run to run, at `kept`
+  virtual int64_t kept_floats(int /*workers*/) const { return 0; }  // from run to run, at `kept`
 
-  // Once a run, in this order: on one worker, then on all.
+  // In this order. `inspect` and `combine` are called on one worker, the others on all.
   virtual void inspect(const Worker&) {}
-  virtual void prepare(const Worker&) {}
+  virtual void prepare(const Worker&) const {}
   virtual void run(const Worker& worker, Range bands) const = 0;
+  virtual void combine(const Worker&) const {}  // if joint, straight after `run`
+  virtual void finish(const Worker&) const {}   // after every layer has run
 
   int64_t bands_per_sample() const { return ceil_div(layer.height, band_rows()); }
 
@@ -103,14 +136,11 @@ class Kernel {
   // Calls body(segment) for this worker's share of one-row bands, in pieces that stay in L1.
   template <class Body>
   void for_each_segment(const Worker& worker, Range bands, const Body& body) const {
-    const int64_t width = layer.width, most = clamp(4096 / layer.channels, 1, kLongestSegment);
-    const Range pixels = worker.share({bands.begin * width, bands.end * width});
-    for (int64_t at = pixels.begin; at < pixels.end;) {
-      const int64_t row = at / width, x = at % width;
-      const int count = static_cast<int>(std::min({most, width - x, pixels.end - at}));
-      body(Segment{row / layer.height, row % layer.height, x, count});
-      at += count;
-    }
+    const Share share = worker.share(bands, layer.height, layer.width);
+    share.for_each_stretch(share.items, clamp(4096 / layer.channels, 1, kLongestSegment),
+                           [&](int64_t n, int64_t y, int64_t x, int count, int64_t) {
+                             body(Segment{n, y, x, count});
+                           });
   }
 };
 

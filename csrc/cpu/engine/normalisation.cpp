@@ -13,6 +13,7 @@ class PerChannel : public Kernel {
   using Kernel::Kernel;
 
   bool reduces() const override { return true; }
+  bool is_joint() const override { return true; }
   int64_t scratch_floats() const override { return 4 * layer.output->pitch(); }
 
  protected:
@@ -27,32 +28,36 @@ class PerChannel : public Kernel {
   }
   float* row(const Worker& worker, Row which) const { return worker.row(*layer.output, 0, which); }
 
-  // Gives worker 0 the sums of (p - p_centre) and then of (p - p_centre)·(q - q_centre).
-  const double* moments(const Worker& worker, const Source& p, const float* p_centre,
-                        const Source& q, const float* q_centre) const {
+  // Sums (p - p_centre), and then (p - p_centre)·(q - q_centre), over the worker's share.
+  void sum_moments(const Worker& worker, const Source& p, const float* p_centre, const Source& q,
+                   const float* q_centre) const {
     constexpr int64_t kFloatRun = 32;  // short enough for float32 sums, and to stay in L1
     const int64_t pitch = layer.output->pitch(), height = p.rows.size(), width = p.columns.size();
     double* sums = reinterpret_cast<double*>(worker.scratch(worker.index));
     std::fill_n(sums, 2 * pitch, 0.0);
-    const Range rows = worker.share({0, static_cast<int64_t>(p.samples.size()) * height});
-    for (int64_t at = rows.begin; at < rows.end; ++at) {
-      const Line ps = worker.line(p, at / height, at % height);
-      const Line qs = worker.line(q, at / height, at % height);
-      for (int64_t first = 0; first < width; first += kFloatRun) {
-        for (int64_t c = 0; c < pitch; c += kLanes) {
-          Vector sum = {}, product = {};
-          for (int64_t x = first; x < std::min(first + kFloatRun, width); ++x) {
-            const Vector centred = load(ps[x] + c) - load(p_centre + c);
-            sum += centred;
-            product += centred * (load(qs[x] + c) - load(q_centre + c));
-          }
-          for (int lane = 0; lane < kLanes; ++lane) sums[c + lane] += sum[lane];
-          for (int lane = 0; lane < kLanes; ++lane) sums[pitch + c + lane] += product[lane];
+    const int64_t samples = p.samples.size() / worker.groups;
+    const Share share = worker.share({0, samples * height}, height, width);
+    const auto add = [&](int64_t n, int64_t y, int64_t first, int count, int64_t) {
+      const Line ps = worker.line(p, n, y), qs = worker.line(q, n, y);
+      for (int64_t c = 0; c < pitch; c += kLanes) {
+        const Vector p_mean = load(p_centre + c), q_mean = load(q_centre + c);
+        Vector sum = {}, product = {};
+        for (int64_t x = first; x < first + count; ++x) {
+          const Vector centred = load(ps[x] + c) - p_mean;
+          sum += centred;
+          product += centred * (load(qs[x] + c) - q_mean);
         }
+        for (int lane = 0; lane < kLanes; ++lane) sums[c + lane] += sum[lane];
+        for (int lane = 0; lane < kLanes; ++lane) sums[pitch + c + lane] += product[lane];
       }
-    }
-    worker.wait_for_all();
-    for (int other = 1; worker.index == 0 && other < worker.count; ++other) {
+    };
+    share.for_each_stretch(share.items, kFloatRun, add);
+  }
+
+  const double* moments(const Worker& worker) const {
+    const int64_t pitch = layer.output->pitch();
+    double* sums = reinterpret_cast<double*>(worker.scratch(0));
+    for (int other = 1; other < worker.count; ++other) {
       const double* theirs = reinterpret_cast<const double*>(worker.scratch(other));
       for (int64_t i = 0; i < 2 * pitch; ++i) sums[i] += theirs[i];
     }
@@ -66,15 +71,14 @@ class BatchNorm : public PerChannel {
   using PerChannel::PerChannel;
 
   void run(const Worker& worker, Range) const override {
-    const double* sums = nullptr;
-    const float* centre = nullptr;
-    if (!layer.sources.empty()) {
-      // Squares about a typical pixel do not cancel, however large the mean.
-      const Source& x = layer.sources[0];
-      centre = worker.line(x, 0, x.rows.size() / 2)[x.columns.size() / 2];
-      sums = moments(worker, x, centre, x, centre);
+    for (const Source& x : layer.sources) {
+      sum_moments(worker, x, typical_pixel(worker, x), x, typical_pixel(worker, x));
     }
-    if (worker.index != 0) return;
+  }
+
+  void combine(const Worker& worker) const override {
+    const double* sums = layer.sources.empty() ? nullptr : moments(worker);
+    const float* centre = sums ? typical_pixel(worker, layer.sources[0]) : nullptr;
     const View weight = worker.tensor(layer.tensors[0]), bias = worker.tensor(layer.tensors[1]);
     const View means = worker.tensor(layer.tensors[2]), variances = worker.tensor(layer.tensors[3]);
     const int pitch = layer.output->pitch();
@@ -97,6 +101,12 @@ class BatchNorm : public PerChannel {
       row(worker, kInverseDeviation)[c] = inverse;
     }
   }
+
+ private:
+  // Squares about such a pixel do not cancel, however large the mean.
+  static const float* typical_pixel(const Worker& worker, const Source& x) {
+    return worker.line(x, 0, x.rows.size() / 2)[x.columns.size() / 2];
+  }
 };
 
 // Sources: the output's gradient g, the input x, and BatchNorm's coefficients. Tensors: the
@@ -107,10 +117,13 @@ class BatchNormGradient : public PerChannel {
   using PerChannel::PerChannel;
 
   void run(const Worker& worker, Range) const override {
+    const float* means = worker.line(layer.sources[2], 0, kMean)[0];
+    sum_moments(worker, layer.sources[0], worker.zeros, layer.sources[1], means);
+  }
+
+  void combine(const Worker& worker) const override {
     const auto known = [&](Row which) { return worker.line(layer.sources[2], 0, which)[0]; };
-    const double* sums =
-        moments(worker, layer.sources[0], worker.zeros, layer.sources[1], known(kMean));
-    if (worker.index != 0) return;
+    const double* sums = moments(worker);
     const int pitch = layer.output->pitch();
     for (Row which : {kScale, kShift}) std::fill_n(row(worker, which), pitch, 0.f);
     for (int c = 0; c < layer.channels; ++c) {

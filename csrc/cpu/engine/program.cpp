@@ -16,6 +16,12 @@ std::unique_ptr<Kernel> make_kernel(const Layer& layer) {
   throw std::invalid_argument("no layer is called " + layer.kind);
 }
 
+Kernels make_kernels(const std::vector<Layer>& layers) {
+  Kernels kernels;
+  for (const Layer& layer : layers) kernels.push_back(make_kernel(layer));
+  return kernels;
+}
+
 // This thread's number, and how many the runtime granted.
 std::pair<int, int> place_in_team() {
 #ifdef _OPENMP
@@ -28,20 +34,21 @@ std::pair<int, int> place_in_team() {
 }  // namespace
 
 Program::Program(std::vector<std::shared_ptr<Value>> values, std::vector<Layer> layers, int threads)
-    : values_(std::move(values)), layers_(std::move(layers)), threads_(threads) {
+    : values_(std::move(values)),
+      layers_(std::move(layers)),
+      threads_(threads),
+      kernels_(make_kernels(layers_)),
+      schedule_(make_schedule(kernels_, threads)) {
   int64_t longest_row = 0, most_channels = 0;
-  for (const Layer& layer : layers_) {
-    const Kernel& kernel = *kernels_.emplace_back(make_kernel(layer));
-    scratch_floats_ = std::max(scratch_floats_, round_up(kernel.scratch_floats(), kLineFloats));
-    kept_floats_ += round_up(kernel.kept_floats(), kLineFloats);
-    for (const Source& source : layer.sources) {
+  for (const auto& kernel : kernels_) {
+    scratch_floats_ = std::max(scratch_floats_, round_up(kernel->scratch_floats(), kLineFloats));
+    kept_floats_ += round_up(kernel->kept_floats(threads), kLineFloats);
+    for (const Source& source : kernel->layer.sources) {
       most_channels = std::max<int64_t>(most_channels, source.channels);
     }
   }
   for (const auto& value : values_) longest_row = std::max(longest_row, value->row_floats());
   zeros_.resize(longest_row + most_channels + kLanes);
-  tasks_ = order_tasks(kernels_, threads);
-  arena_floats_ = place_rows(tasks_);
 }
 
 void Program::run(View work, View saved, View kept, const std::vector<View>& tensors) {
@@ -53,21 +60,46 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
   float* next = kept.as<float>();
   for (const auto& kernel : kernels_) {
     kernel->kept = next;
-    next += round_up(kernel->kept_floats(), kLineFloats);
+    next += round_up(kernel->kept_floats(threads_), kLineFloats);
   }
+  float *passing = work.as<float>(), *scratch = passing + schedule_.arena_floats[0];
 #pragma omp parallel num_threads(threads_)
   {
-    const auto [index, count] = place_in_team();
-    float *passing = work.as<float>(), *scratch = passing + arena_floats_[0];
-    const Worker worker{index,          count,   {passing, saved.as<float>()}, zeros_.data(),
-                        tensors.data(), scratch, scratch_floats_};
-    for (size_t i = index; i < kernels_.size(); i += count) kernels_[i]->inspect(worker);
-    worker.wait_for_all();
-    for (const auto& kernel : kernels_) kernel->prepare(worker);
-    for (const Task& task : tasks_) {
-      worker.wait_for_all();
-      task.kernel->run(worker, task.bands);
+    // If the runtime grants too few threads, each plays several workers in turn.
+    const auto [index, granted] = place_in_team();
+    const auto on_workers = [&, index = index, granted = granted](bool waits, const auto& body) {
+      if (waits) {
+#pragma omp barrier
+      }
+      for (int number = index; number < threads_; number += granted) {
+        body(Worker{number,
+                    threads_,
+                    schedule_.groups,
+                    schedule_.splits_columns,
+                    {passing, saved.as<float>()},
+                    zeros_.data(),
+                    tensors.data(),
+                    scratch,
+                    scratch_floats_});
+      }
+    };
+    on_workers(false, [&](const Worker& worker) {
+      for (size_t i = worker.index; i < kernels_.size(); i += threads_)
+        kernels_[i]->inspect(worker);
+    });
+    on_workers(true, [&](const Worker& worker) {
+      for (const auto& kernel : kernels_) kernel->prepare(worker);
+    });
+    for (const Task& task : schedule_.tasks) {
+      on_workers(task.waits, [&](const Worker& worker) { task.kernel->run(worker, task.bands); });
+      if (!task.kernel->is_joint()) continue;
+      on_workers(true, [&](const Worker& worker) {
+        if (worker.index == 0) task.kernel->combine(worker);
+      });
     }
+    on_workers(true, [&](const Worker& worker) {
+      for (const auto& kernel : kernels_) kernel->finish(worker);
+    });
   }
 }
 

@@ -12,8 +12,8 @@ class Program {
   // `values` owns all that the layers point to.
   Program(std::vector<std::shared_ptr<Value>> values, std::vector<Layer> layers, int threads);
 
-  int64_t work_floats() const { return arena_floats_[0] + threads_ * scratch_floats_; }
-  int64_t saved_floats() const { return arena_floats_[1]; }
+  int64_t work_floats() const { return schedule_.arena_floats[0] + threads_ * scratch_floats_; }
+  int64_t saved_floats() const { return schedule_.arena_floats[1]; }
   int64_t kept_floats() const { return kept_floats_; }
 
   // `kept` holds the transformed weights, and must be the same buffer every time.
@@ -23,9 +23,8 @@ class Program {
   const std::vector<std::shared_ptr<Value>> values_;
   const std::vector<Layer> layers_;
   const int threads_;
-  Kernels kernels_;
-  std::vector<Task> tasks_;
-  std::array<int64_t, 2> arena_floats_;
+  const Kernels kernels_;
+  const Schedule schedule_;
   int64_t scratch_floats_ = 0, kept_floats_ = 0;
   std::vector<float> zeros_;
   std::mutex running_;

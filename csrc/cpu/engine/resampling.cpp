@@ -64,15 +64,15 @@ class MaxPoolGradient : public Kernel {
     return &source == &layer.sources[0] ? rows : Range{rows.begin / 2, rows.end / 2};
   }
   void run(const Worker& worker, Range bands) const override {
-    const int64_t pitch = layer.output->pitch(), per_sample = bands_per_sample();
-    const Range mine = worker.share(bands);
-    for (int64_t band = mine.begin; band < mine.end; ++band) {
-      const int64_t n = band / per_sample, y = band % per_sample * 2;
+    const int64_t pitch = layer.output->pitch();
+    const Share share = worker.share(bands, layer.height / 2, layer.width / 2);
+    const auto route = [&](int64_t n, int64_t band, int64_t first, int cells, int64_t) {
+      const int64_t y = 2 * band;
       const Line top = worker.line(layer.sources[0], n, y);
       const Line bottom = worker.line(layer.sources[0], n, y + 1);
       const Line gradient = worker.line(layer.sources[1], n, y / 2);
       float *upper = worker.row(*layer.output, n, y), *lower = worker.row(*layer.output, n, y + 1);
-      for (int64_t x = 0; x < layer.width; x += 2) {
+      for (int64_t x = 2 * first; x < 2 * (first + cells); x += 2) {
         const float *cell[] = {top[x], top[x + 1], bottom[x], bottom[x + 1]}, *g = gradient[x / 2];
         for (int64_t c = 0, at = x * pitch; c < pitch; c += kLanes, at += kLanes) {
           const Vector p = load(cell[0] + c), q = load(cell[1] + c);
@@ -85,8 +85,9 @@ class MaxPoolGradient : public Kernel {
           store(lower + at + pitch, beats(s, r) ? below : none);
         }
       }
-      for (int64_t row : {y, y + 1}) apply_steps(worker, layer, {n, row, 0, layer.width});
-    }
+      for (int64_t row : {y, y + 1}) apply_steps(worker, layer, {n, row, 2 * first, 2 * cells});
+    };
+    share.for_each_stretch(share.items, std::max<int64_t>(1024 / pitch, 1), route);
   }
 };
 

@@ -1,33 +1,38 @@
 #include "cpu/engine/schedule.h"
 
+#include <map>
+#include <numeric>
 #include <unordered_map>
 
 namespace csu::engine {
 namespace {
 
-inline int knob(const char* name, int fallback) { auto v = getenv(name); return v ? atoi(v) : fallback; }
-
 // Calls body(n, rows) for each sample that the task covers.
 template <class Body>
-void for_each_sample(const Task& task, const Body& body) {
-  const int64_t per_sample = task.kernel->bands_per_sample(), rows = task.kernel->band_rows();
+void for_each_sample(const Task& task, int groups, const Body& body) {
+  const Kernel& kernel = *task.kernel;
+  const int64_t per_sample = kernel.bands_per_sample(), rows = kernel.band_rows();
+  if (kernel.is_joint()) groups = 1;
   for (int64_t band = task.bands.begin; band < task.bands.end;) {
     const int64_t n = band / per_sample, end = std::min(task.bands.end, (n + 1) * per_sample);
-    const int64_t last = std::min<int64_t>((end - n * per_sample) * rows, task.kernel->layer.height);
-    body(n, Range{band % per_sample * rows, last});
+    const int64_t last = std::min<int64_t>((end - n * per_sample) * rows, kernel.layer.height);
+    for (int group = 0; group < groups; ++group) {
+      body(n * groups + group, Range{band % per_sample * rows, last});
+    }
     band = end;
   }
 }
 
 // Calls body(value, row) at least once for each row that the task reads.
 template <class Body>
-void for_each_read(const Task& task, const Body& body) {
+void for_each_read(const Task& task, int groups, const Body& body) {
   const auto read = [&](const Source& source, int64_t n, Range rows) {
     if (source.samples[n] < 0) return;
     const IndexMap& map = source.transposed ? source.columns : source.rows;
     if (source.transposed) rows = {0, static_cast<int64_t>(map.size())};
     for (int64_t y = rows.begin; y < rows.end; ++y) {
-      if (map[y] >= 0) body(source.value, int64_t{source.samples[n]} * source.value->height + map[y]);
+      if (map[y] >= 0)
+        body(source.value, int64_t{source.samples[n]} * source.value->height + map[y]);
     }
   };
   const Kernel& kernel = *task.kernel;
@@ -39,7 +44,7 @@ void for_each_read(const Task& task, const Body& body) {
     }
     return;
   }
-  for_each_sample(task, [&](int64_t n, Range rows) {
+  for_each_sample(task, groups, [&](int64_t n, Range rows) {
     for (const Source& source : kernel.layer.sources) {
       read(source, n, kernel.rows_read(source, rows));
     }
@@ -51,12 +56,12 @@ void for_each_read(const Task& task, const Body& body) {
 
 class Scheduler {
  public:
-  Scheduler(const Kernels& kernels, int threads) {
+  Scheduler(const Kernels& kernels, int64_t strip_scale, int groups) : groups_(groups) {
     for (const auto& kernel : kernels) {
       const Layer& layer = kernel->layer;
-      const int64_t bands = layer.samples * kernel->bands_per_sample();
+      const int64_t bands = ceil_div(layer.samples, groups) * kernel->bands_per_sample();
       // Enough pixels to repay a barrier and a pass over the weights, and few enough for L2.
-      const int64_t pixels = threads * std::max(knob("SP", 1024), knob("SF", 65536) / (layer.channels + kLanes));
+      const int64_t pixels = strip_scale * std::max(1024, 32768 / (layer.channels + kLanes));
       const int64_t strip = ceil_div(pixels, int64_t{layer.width} * kernel->band_rows());
       if (layer.output) producers_[layer.output] = progress_.size();
       progress_.push_back({kernel.get(), bands, kernel->reduces() ? bands : strip});
@@ -91,12 +96,12 @@ class Scheduler {
     while (layer.done < bands_wanted) {
       const int64_t left = layer.bands - layer.done;
       const int64_t size = left < layer.strip * 3 / 2 ? left : layer.strip;
-      const Task task{layer.kernel, {layer.done, layer.done + size}};
-      for_each_read(task, [&](const Value* value, int64_t row) {
+      const Task task{layer.kernel, {layer.done, layer.done + size}, true};
+      for_each_read(task, groups_, [&](const Value* value, int64_t row) {
         const auto found = producers_.find(value);
         if (found == producers_.end()) return;  // left by an earlier program
         Progress& producer = progress_[found->second];
-        advance(producer, row / value->height * producer.kernel->bands_per_sample() +
+        advance(producer, row / value->height / groups_ * producer.kernel->bands_per_sample() +
                               row % value->height / producer.kernel->band_rows() + 1);
       });
       tasks_.push_back(task);
@@ -104,22 +109,17 @@ class Scheduler {
     }
   }
 
+  const int groups_;
   std::vector<Progress> progress_;
   std::unordered_map<const Value*, size_t> producers_;
   std::vector<Task> tasks_;
 };
 
-}  // namespace
-
-std::vector<Task> order_tasks(const Kernels& kernels, int threads) {
-  return Scheduler(kernels, threads).run();
-}
-
-std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks) {
+std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks, int groups) {
   constexpr size_t kUnwritten = -1;
-  const auto for_each_write = [](const Task& task, const auto& body) {
+  const auto for_each_write = [=](const Task& task, const auto& body) {
     if (Value* value = task.kernel->layer.output) {
-      for_each_sample(task, [&](int64_t n, Range rows) {
+      for_each_sample(task, groups, [&](int64_t n, Range rows) {
         for (int64_t y = rows.begin; y < rows.end; ++y) body(value, n * value->height + y);
       });
     }
@@ -129,11 +129,12 @@ std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks) {
   for (size_t number = 0; number < tasks.size(); ++number) {
     for_each_write(tasks[number], [&](Value* value, int64_t row) {
       value->row_offsets.resize(int64_t{value->samples} * value->height);
-      if (value->saved) return;
+      // Every group reads a joint kernel's rows, so none may reuse them.
+      if (value->saved || tasks[number].kernel->is_joint()) return;
       auto& uses = last_use.try_emplace(value, value->row_offsets.size(), kUnwritten).first->second;
       uses[row] = number;
     });
-    for_each_read(tasks[number], [&](const Value* value, int64_t row) {
+    for_each_read(tasks[number], groups, [&](const Value* value, int64_t row) {
       if (const auto found = last_use.find(value); found != last_use.end()) {
         found->second[row] = number;
       }
@@ -142,10 +143,13 @@ std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks) {
 
   std::array<int64_t, 2> ends = {};
   // The row freed last is the likeliest to be in cache.
-  std::unordered_map<int64_t, std::vector<int64_t>> free_by_size;
+  std::map<std::pair<int64_t, int64_t>, std::vector<int64_t>> free_rows;
+  const auto spares_for = [&](const Value* value, int64_t row) -> std::vector<int64_t>& {
+    return free_rows[{value->row_floats(), row / value->height % groups}];
+  };
   for (size_t number = 0; number < tasks.size(); ++number) {
     for_each_write(tasks[number], [&](Value* value, int64_t row) {
-      std::vector<int64_t>& spare = free_by_size[value->row_floats()];
+      std::vector<int64_t>& spare = spares_for(value, row);
       if (value->saved || spare.empty()) {
         spare.push_back(ends[value->saved]);
         // An odd number of cache lines keeps a tile's rows out of each other's cache sets.
@@ -158,13 +162,58 @@ std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks) {
       const auto found = last_use.find(value);
       if (found == last_use.end() || found->second[row] != number) return;
       found->second[row] = kUnwritten;
-      free_by_size[value->row_floats()].push_back(value->row_offsets[row]);
+      spares_for(value, row).push_back(value->row_offsets[row]);
     };
-    for_each_read(tasks[number], release);
+    for_each_read(tasks[number], groups, release);
     for_each_write(tasks[number], release);
   }
   // The last vector of a slice of channels may reach past the last row.
   return {ends[0] + kLineFloats, ends[1] + kLineFloats};
+}
+
+// Whether no layer reads another group's samples. Every group may read a value of one sample,
+// which only a joint kernel can have made.
+bool groups_are_independent(const Kernels& kernels, int groups) {
+  const auto stays = [&](const Source& source) {
+    for (size_t n = 0; n < source.samples.size() && source.value->samples > 1; ++n) {
+      if (source.samples[n] >= 0 && (source.samples[n] - int64_t(n)) % groups != 0) return false;
+    }
+    return true;
+  };
+  return std::all_of(kernels.begin(), kernels.end(), [&](const auto& kernel) {
+    const Layer& layer = kernel->layer;
+    return std::all_of(layer.sources.begin(), layer.sources.end(), stays) &&
+           std::all_of(layer.steps.begin(), layer.steps.end(), [&](const Step& step) {
+             return std::all_of(step.operands.begin(), step.operands.end(), stays);
+           });
+  });
+}
+
+}  // namespace
+
+Schedule make_schedule(const Kernels& kernels, int threads) {
+  int groups = threads;
+  for (const auto& kernel : kernels) {
+    const Layer& layer = kernel->layer;
+    if (!kernel->is_joint()) {
+      groups = std::gcd(groups, layer.samples);
+    } else if (!layer.sources.empty()) {
+      groups = std::gcd<int, int>(groups, layer.sources[0].samples.size());
+    }
+  }
+  const int members = threads / groups;
+  const bool splits_columns = std::any_of(kernels.begin(), kernels.end(), [&](const auto& kernel) {
+    return members == 1 || kernel->layer.width >= 48 * members;
+  });
+  // Workers that split rows keep their own only if a strip is the whole image.
+  std::vector<Task> tasks = Scheduler(kernels, members * (splits_columns ? 1 : 16), groups).run();
+  if (groups == threads && groups_are_independent(kernels, groups)) {
+    for (size_t i = 1; i < tasks.size(); ++i) {
+      tasks[i].waits = tasks[i].kernel->is_joint() || tasks[i - 1].kernel->is_joint();
+    }
+  }
+  const std::array<int64_t, 2> arena_floats = place_rows(tasks, groups);
+  return {groups, splits_columns, std::move(tasks), arena_floats};
 }
 
 }  // namespace csu::engine

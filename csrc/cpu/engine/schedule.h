@@ -10,14 +10,19 @@ using Kernels = std::vector<std::unique_ptr<Kernel>>;
 struct Task {
   const Kernel* kernel;
   Range bands;
+  bool waits;  // for every worker to finish the tasks before it
 };
 
-// Depth-first: a strip of a layer is computed only when a later layer needs it, so that it is
-// read while still in cache. `kernels` must be in dependency order.
-std::vector<Task> order_tasks(const Kernels& kernels, int threads);
+struct Schedule {
+  int groups;  // see Worker
+  bool splits_columns;
+  std::vector<Task> tasks;
+  std::array<int64_t, 2> arena_floats;
+};
 
-// Sets the row offsets of every value that the tasks write. A row is reused after its last
-// reader, unless its value is saved. Returns the floats that the two arenas need.
-std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks);
+// Orders the work depth-first: a strip of a layer is computed only when a later layer needs it, so
+// that it is read while still in cache. Also sets the row offsets of every value written; a row is
+// reused after its last reader, unless its value is saved. `kernels` must be in dependency order.
+Schedule make_schedule(const Kernels& kernels, int threads);
 
 }  // namespace csu::engine

@@ -13,14 +13,19 @@ struct TileRun {
   int count;
 };
 
-// Transformed tiles: [position][vector][tile][lane].
+// Transformed tiles, laid out [vector of channels][tile][position][lane].
+template <int kStride>
 struct Stack {
-  float* data;
-  int64_t position_stride, vector_stride;
+  static constexpr int kTileStride = kStride;
 
-  Stack from_tile(int tile) const { return {data + tile * kLanes, position_stride, vector_stride}; }
-  float* at(int position, int vector = 0) const {
-    return data + position * position_stride + vector * vector_stride;
+  float* data;
+  int64_t vector_stride;
+
+  CSU_INLINE float* at(int vector, int tile, int position = 0) const {
+    return data + vector * vector_stride + tile * kTileStride + position * kLanes;
+  }
+  Stack from(int vector, int tile, int position = 0) const {
+    return {at(vector, tile, position), vector_stride};
   }
 };
 

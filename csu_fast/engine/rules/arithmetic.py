@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from csu_fast.engine import lowering
 from csu_fast.engine.graph import Op
-from csu_fast.engine.recording import Deferred, Recorder, is_plain
+from csu_fast.engine.recording import Deferred, Recorder, Rule, is_plain
 from csu_fast.engine.rules.common import can_overwrite, worth_deferring
 
 
@@ -75,7 +75,9 @@ def batch_norm(
         return None
     statistics = [t for t in tensors[2:] if t is not None and not t.requires_grad]
     tracks, untracked = len(statistics) == 2, running_mean is None and running_var is None
-    if not (tracks or (training and untracked)) or (training and shape[0] * shape[2] * shape[3] < 2):
+    if not (tracks or (training and untracked)) or (
+        training and shape[0] * shape[2] * shape[3] < 2
+    ):
         return None
     constants = *map(recorder.position, tensors), bool(training), float(momentum), float(eps)
     return recorder.record(lowering.batch_norm, shape, (input,), *constants)
@@ -115,7 +117,9 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float)
 
 
-def add(recorder: Recorder, input: Any, other: Any, *, alpha: Any = 1, inplace: bool = False) -> Any:
+def add(
+    recorder: Recorder, input: Any, other: Any, *, alpha: Any = 1, inplace: bool = False
+) -> Any:
     if not _is_number(alpha):
         return None
     if _is_number(other):
@@ -147,11 +151,13 @@ def negate(recorder: Recorder, input: Any) -> Any:
     return _linear(recorder, input, False, -1, 0)
 
 
-def dropout(_: Recorder, input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+def dropout(
+    _: Recorder, input: Any, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Any:
     return input if type(input) is Deferred and (p == 0 or not training) else None
 
 
-RULES: dict[Any, Callable[..., Any]] = {
+RULES: dict[Any, Rule] = {
     **dict.fromkeys((F.relu, torch.relu, Tensor.relu), relu),
     **dict.fromkeys((torch.relu_, Tensor.relu_), partial(relu, inplace=True)),
     F.leaky_relu: leaky_relu,

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from csu_fast.engine import lowering
 from csu_fast.engine.graph import Pair, Shape
-from csu_fast.engine.recording import Recorder, image_shape, is_plain
+from csu_fast.engine.recording import Recorder, Rule, image_shape, is_plain
 from csu_fast.engine.rules.common import pair
 
 _ONE, _NONE = (1, 1), (0, 0)
@@ -71,7 +71,9 @@ def conv2d(
         return None
     cells = n, channels * tall * wide, rows, columns
     stacked = recorder.record(lowering.pixel_unshuffle, cells, (input,), tall)
-    return _record(recorder, result, stacked, weight.reshape(outputs, -1, 1, 1), bias, _ONE, _ONE, _NONE)
+    return _record(
+        recorder, result, stacked, weight.reshape(outputs, -1, 1, 1), bias, _ONE, _ONE, _NONE
+    )
 
 
 def conv_transpose2d(
@@ -111,4 +113,4 @@ def conv_transpose2d(
     return None
 
 
-RULES = {torch.conv2d: conv2d, torch.conv_transpose2d: conv_transpose2d}
+RULES: dict[Any, Rule] = {torch.conv2d: conv2d, torch.conv_transpose2d: conv_transpose2d}

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from csu_fast.engine import lowering
-from csu_fast.engine.recording import Deferred, Recorder, image_shape
+from csu_fast.engine.recording import Deferred, Recorder, Rule, image_shape
 from csu_fast.engine.rules.common import pair, worth_deferring
 
 
@@ -136,19 +136,30 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor | None:
     shape = worth_deferring(input)
-    if shape is None or antialias or recompute_scale_factor or (size is None) == (scale_factor is None):
+    if (
+        shape is None
+        or antialias
+        or recompute_scale_factor
+        or (size is None) == (scale_factor is None)
+    ):
         return None
-    if mode != "bilinear" and (mode not in ("nearest", "nearest-exact") or align_corners is not None):
+    if mode != "bilinear" and (
+        mode not in ("nearest", "nearest-exact") or align_corners is not None
+    ):
         return None
     if size is None:
-        factors = tuple(scale_factor) if isinstance(scale_factor, tuple | list) else (scale_factor,) * 2
+        factors = (
+            tuple(scale_factor) if isinstance(scale_factor, tuple | list) else (scale_factor,) * 2
+        )
         # PyTorch's layouts disagree on where a fractional factor samples.
         if len(factors) != 2 or not all(isinstance(f, int | float) and f % 1 == 0 for f in factors):
             return None
         size = int(shape[2] * factors[0]), int(shape[3] * factors[1])
     if min(sides := pair(size)) < 1:
         return None
-    return recorder.record(lowering.interpolate, (*shape[:2], *sides), (input,), mode, align_corners)
+    return recorder.record(
+        lowering.interpolate, (*shape[:2], *sides), (input,), mode, align_corners
+    )
 
 
 def max_pool2d(
@@ -215,7 +226,7 @@ def pixel_unshuffle(recorder: Recorder, input: Any, downscale_factor: Any) -> Te
     return recorder.record(lowering.pixel_unshuffle, coarse, (input,), f)
 
 
-RULES = {
+RULES: dict[Any, Rule] = {
     Tensor.__getitem__: getitem,
     Tensor.contiguous: contiguous,
     **dict.fromkeys((torch.split, Tensor.split), split),

@@ -1,0 +1,35 @@
+"""Timing contenders against each other on a machine whose speed drifts."""
+
+import time
+
+import torch
+
+
+def race(contenders, rounds=4, burst_seconds=0.15):
+    """Each function's best time in seconds. They take turns, so that all meet the same drift."""
+    best = dict.fromkeys(contenders, float("inf"))
+    for number in range(rounds + 1):
+        for name, function in contenders.items():
+            # One far behind after a warm round cannot be the fastest, and is dear to time again.
+            if number > 1 and best[name] > max(3 * min(best.values()), 0.5):
+                continue
+            time.sleep(0.03)  # lets the previous contender's threads stop spinning
+            began = now = time.perf_counter()
+            while now - began < burst_seconds:
+                function()
+                if torch.cuda.is_initialized():
+                    torch.cuda.synchronize()
+                previous, now = now, time.perf_counter()
+                if number:  # the first round warms up
+                    best[name] = min(best[name], now - previous)
+    return best
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*names):
+    print()
+    print_row(*names)
+    print_row(*["---"] * len(names))

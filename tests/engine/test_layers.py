@@ -1,0 +1,163 @@
+"""Every kind of layer, on every instruction set, against float64."""
+
+import pytest
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+
+from benchmarks.designs import DESIGNS
+from csu_fast import accelerate
+from tests.engine.oracle import Lambda, assert_matches_float64, left_to_torch
+
+pytestmark = pytest.mark.usefixtures("instruction_set")
+
+channels = st.sampled_from([1, 2, 3, 7, 16, 17, 33, 48, 80])
+sides = st.sampled_from([1, 2, 3, 5, 8, 13, 24, 37, 110])
+shapes = st.tuples(st.integers(1, 4), channels, sides, sides)
+small_pairs = st.tuples(st.integers(0, 3), st.integers(0, 3))
+
+
+@given(
+    shapes,
+    channels,
+    st.integers(1, 4),
+    st.integers(1, 3),
+    small_pairs,
+    st.booleans(),
+    st.integers(1, 4),
+)
+def test_three_by_three(shape, outputs, down, across, padding, bias, threads):
+    assume(shape[2] + 2 * padding[0] > 2 * down and shape[3] + 2 * padding[1] > 2 * across)
+    torch.set_num_threads(threads)
+    layer = nn.Conv2d(shape[1], outputs, 3, 1, padding, (down, across), bias=bias)
+    assert not left_to_torch(assert_matches_float64(layer, shape))
+
+
+@given(shapes, channels, st.sampled_from([1, 3, 5, (1, 3), (2, 2), (4, 1)]), st.integers(1, 2))
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_other_kernels(shape, outputs, kernel, dilation):
+    layer = nn.Conv2d(shape[1], outputs, kernel, padding="same", dilation=dilation)
+    assert not left_to_torch(assert_matches_float64(layer, shape))
+
+
+@given(shapes, channels, st.integers(1, 4), st.integers(1, 3), st.integers(0, 1), st.booleans())
+def test_strided_and_transposed(shape, outputs, kernel, stride, padding, transposed):
+    assume(min(shape[2:]) >= kernel + 2)
+    if transposed:
+        layer = nn.ConvTranspose2d(shape[1], outputs, kernel, stride, padding, padding % stride)
+    else:
+        layer = nn.Conv2d(shape[1], outputs, kernel, stride, padding)
+    assert_matches_float64(layer, shape)
+
+
+def shuffled(x, factor):
+    rows, columns = (side - side % factor for side in x.shape[2:])
+    return F.pixel_unshuffle(x[:, :, :rows, :columns], factor)
+
+
+# What may lie between two convolutions, with none of it left to PyTorch.
+BETWEEN = {
+    "relu": F.relu,
+    "leaky relu in place": lambda x: F.leaky_relu(x, 0.2, inplace=True),
+    "sigmoid": torch.sigmoid,
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "scalars": lambda x: 1 - (2 * x + 3) / 4 - (-x),
+    "sum and product": lambda x: torch.add(x * x.relu(), x, alpha=0.5),
+    "sum in place": lambda x: x.clone().add_(x.sigmoid()).mul_(3),
+    "gate": lambda x: torch.mul(*x.chunk(2, 1)),
+    "channel attention": lambda x: x * x.mean((2, 3), keepdim=True).sigmoid(),
+    "global pool": lambda x: F.adaptive_avg_pool2d(x, 1) - x,
+    "max pool": lambda x: F.max_pool2d(x, 2),
+    "max pool of ties": lambda x: F.max_pool2d(F.interpolate(x, scale_factor=3), 2),
+    "average pool": lambda x: F.avg_pool2d(x, (2, 3)),
+    "nearest": lambda x: F.interpolate(x, scale_factor=2),
+    "nearest to a size": lambda x: F.interpolate(x, (31, 9)),
+    "bilinear": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
+    "bilinear at corners": lambda x: F.interpolate(x, (9, 40), mode="bilinear", align_corners=True),
+    "skip": lambda x: torch.cat([F.interpolate(x[:, 3:, ::2, ::2], x.shape[2:]), x[:, :5]], 1),
+    "joined then pooled": lambda x: F.max_pool2d(torch.cat([x[:, :3], x, x[:, 7:]], 1), 2).relu(),
+    "shift": lambda x: F.pad(x, (-1, 2, 1, -1)),
+    "crop": lambda x: x[..., 2:-1, :-3].relu(),
+    "reflect": lambda x: F.pad(x, (1, 2, 3, 1), "reflect"),
+    "replicate": lambda x: F.pad(x, (1, 0, 2, 2), "replicate"),
+    "circular": lambda x: F.pad(x, (1, 1, 1, 1), "circular"),
+    "flip": lambda x: x.flip(2) + x.flip(-1, -2),
+    "rotate": lambda x: x.rot90(1, (2, 3)) * torch.rot90(x, 1, (3, 2)),
+    "other samples": lambda x: torch.cat([x[1:], x[:-1]], 1),
+    "split": lambda x: x.split([5, 30, 1], 1)[1],
+    "shuffle": lambda x: F.pixel_shuffle(x, 2),
+    "shuffle by 3": lambda x: F.pixel_shuffle(x, 3),
+    "unshuffle": lambda x: shuffled(x, 2),
+    "unshuffle by 3": lambda x: shuffled(x, 3),
+}
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 12, 14), (3, 1, 7, 11)])
+@pytest.mark.parametrize("between", BETWEEN.values(), ids=BETWEEN)
+def test_between_convolutions(between, shape):
+    width = between(torch.zeros(shape[0], 36, *shape[2:])).shape[1]
+    layers = nn.Conv2d(shape[1], 36, 3, padding=1), nn.Conv2d(width, 5, 3, padding=1)
+    module = Lambda(lambda x, first, last: last(between(first(x))), *layers)
+    assert not left_to_torch(assert_matches_float64(module, shape))
+
+
+@given(st.lists(st.sampled_from(list(BETWEEN)), min_size=2, max_size=3), st.integers(1, 4))
+def test_chains_of_them(names, threads):
+    def chain(x, first):
+        x = first(x)
+        for name in names:
+            x = BETWEEN[name](x)
+        return x
+
+    module, shape = Lambda(chain, nn.Conv2d(2, 36, 3, padding=1)), (4, 2, 12, 12)
+    try:
+        torch.autograd.grad(module(torch.zeros(shape)).sum(), module.parameters())
+    except RuntimeError:
+        assume(False)
+    torch.set_num_threads(threads)
+    assert_matches_float64(module, shape)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    "options", [{}, {"affine": False}, {"momentum": None}, {"track_running_stats": False}]
+)
+@pytest.mark.parametrize("order", ["before", "after"])
+def test_batch_norm(training, options, order):
+    norm = nn.BatchNorm2d(20, **options)
+    for value in [*norm.parameters(), *list(norm.buffers())[:2]]:
+        nn.init.uniform_(value, 0.5, 2)
+    middle = (norm, nn.PReLU(20)) if order == "before" else (nn.LeakyReLU(), norm)
+    module = nn.Sequential(nn.Conv2d(2, 20, 3), *middle, nn.Conv2d(20, 2, 3)).train(training)
+    assert "batch_norm" not in left_to_torch(assert_matches_float64(module, (4, 2, 11, 12)))
+
+
+def test_batch_statistics_survive_a_large_mean():
+    module = Lambda(
+        lambda x, first, norm: norm(first(x) + 100), nn.Conv2d(1, 4, 1), nn.BatchNorm2d(4)
+    )
+    nn.init.ones_(module.layers[0].weight)
+    assert_matches_float64(module, (2, 1, 64, 64))
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+@pytest.mark.parametrize("design", DESIGNS)
+def test_whole_networks(design, threads, monkeypatch):
+    # Rounding can move a value across a kink, which changes a gradient by far more than itself.
+    monkeypatch.setattr(F, "relu", lambda x, inplace=False: F.gelu(x))
+    monkeypatch.setattr(F, "leaky_relu", lambda x, *_: F.gelu(x))
+    monkeypatch.setattr(F, "max_pool2d", F.avg_pool2d)
+    torch.set_num_threads(threads)
+    make, channels = DESIGNS[design]
+    assert_matches_float64(make(), (2, channels, 32, 32))
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_depth_first_strips_give_the_whole_image(design):
+    make, channels = DESIGNS[design]
+    module, image = make().eval(), torch.randn(1, channels, 160, 160)
+    with torch.no_grad():
+        torch.testing.assert_close(accelerate(module)(image), module(image), rtol=1e-4, atol=1e-4)
