@@ -5,6 +5,7 @@ project(csu_fast LANGUAGES CXX)
 
 set(CSU_FAST_BACKEND baseline CACHE STRING "baseline, avx2, avx512 or cuda")
 set(CSU_FAST_CUDA_ARCH all-major CACHE STRING "nvcc's -arch value")
+option(CSU_FAST_SANITIZE "Build a CPU module with ASan and UBSan")
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
@@ -23,7 +24,8 @@ if(CSU_FAST_BACKEND STREQUAL cuda)
   target_compile_definitions(${module} PRIVATE CSU_FAST_CUDA)
   set_target_properties(${module} PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static
                                              CUDA_ARCHITECTURES OFF)
-  target_compile_options(${module} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-arch=${CSU_FAST_CUDA_ARCH}>)
+  target_compile_options(${module} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-arch=${CSU_FAST_CUDA_ARCH}
+                                           --extended-lambda>)
 else()
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS csrc/cpu/*.cpp)
   target_sources(${module} PRIVATE ${kernels})
@@ -32,7 +34,12 @@ else()
                    -mprefer-vector-width=512)
   # Without -fno-trapping-math GCC leaves every loop with a floating-point select scalar.
   target_compile_options(${module} PRIVATE -Wall -Wextra -fopenmp-simd -fno-trapping-math
-                                           -ffp-contract=fast ${flags_${CSU_FAST_BACKEND}})
+                                           -fno-math-errno -ffp-contract=fast ${flags_${CSU_FAST_BACKEND}})
+  if(CSU_FAST_SANITIZE)
+    set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+    target_compile_options(${module} PRIVATE ${sanitizers} -O1 -g1)
+    target_link_options(${module} PRIVATE ${sanitizers})
+  endif()
   # The runtime resolves to the copy that torch has loaded, so both share one thread pool.
   find_package(OpenMP COMPONENTS CXX)
   if(OpenMP_CXX_FOUND)

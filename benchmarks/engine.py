@@ -5,10 +5,7 @@ python -m benchmarks.engine predict|train|memory [--help]
 
 import functools
 import multiprocessing
-import os
 import resource
-import subprocess
-import sys
 
 import click
 import torch
@@ -17,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import csu_fast
 from benchmarks import peers
 from benchmarks.designs import DESIGNS
-from benchmarks.timing import print_header, print_row, race
+from benchmarks.timing import WARM_ALLOCATOR, print_header, print_row, race, restart_with
 
 OURS = "csu_fast"
 HELD_TO_AVX2 = {
@@ -113,10 +110,9 @@ def memory(designs):
     "--avx2", is_flag=True, help="Hold all to AVX2. ONNX Runtime cannot be, so is left out."
 )
 def main(task, designs, sizes, compiled, avx2):
-    if avx2 and not HELD_TO_AVX2.items() <= os.environ.items():
-        sys.exit(subprocess.run(sys.orig_argv, env=os.environ | HELD_TO_AVX2).returncode)
     if task == "memory":
         return memory(designs)
+    restart_with(WARM_ALLOCATOR | (HELD_TO_AVX2 if avx2 else {}))
     left_out = ["compile"] * (not compiled) + ["bf16", "ONNX"] * avx2
     names = [name for name in peers.PREDICTORS if not any(word in name for word in left_out)]
     usual = ["4x64", "4x128"] if task == "train" else ["1x64", "8x128", "1x512"]

@@ -1,8 +1,22 @@
 """Timing contenders against each other on a machine whose speed drifts."""
 
+import os
+import sys
 import time
 
 import torch
+
+# PyTorch is much quicker on large tensors when glibc keeps freed memory, in huge pages.
+WARM_ALLOCATOR = {
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
+    ":glibc.malloc.hugetlb=1"
+}
+
+
+def restart_with(settings):
+    """Makes sure of environment variables that libraries read as they load."""
+    if not settings.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | settings)
 
 
 def race(contenders, rounds=4, burst_seconds=0.15):

@@ -35,7 +35,7 @@ def test_csu_trains_through_the_native_kernels(network, scene, device, monkeypat
     def count(name, kernel):
         monkeypatch.setattr(kernels, name, lambda *a: (calls.update([name]), kernel(*a)))
 
-    for name in "cyclic_shift_pairs", "niau_loss_forward", "niau_loss_backward", "sample_patches":
+    for name in "cyclic_shift_pairs", "pixel_loss", "pixel_loss_backward", "sample_patches":
         count(name, getattr(kernels, name))
     noisy = scene[0][:32, :32]
     model = csu_fast.train(noisy, steps=10, method="csu", network=network, device=device)
@@ -43,7 +43,7 @@ def test_csu_trains_through_the_native_kernels(network, scene, device, monkeypat
     student = calls["cyclic_shift_pairs"]
     assert 0 < student < 10
     assert calls["sample_patches"] == 10
-    assert calls["niau_loss_forward"] == calls["niau_loss_backward"] == 10 + student
+    assert calls["pixel_loss"] == calls["pixel_loss_backward"] == 10 + student
     assert not np.array_equal(model.predict(noisy, dtype="float32"), noisy)
 
 

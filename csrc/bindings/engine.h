@@ -1,8 +1,6 @@
 // Builds a Program from the objects of csu_fast/engine/graph.py.
 #pragma once
 
-#include <pybind11/stl.h>
-
 #include "bindings/casters.h"
 #include "cpu/engine/program.h"
 

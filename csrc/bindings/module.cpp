@@ -28,12 +28,26 @@ py::list instruction_sets() {
 #endif
 
 PYBIND11_MODULE(CSU_FAST_MODULE, module) {
-  const py::call_guard<py::gil_scoped_release> without_gil;
-  module.def("cyclic_shift_pairs", csu::cyclic_shift_pairs, without_gil);
-  module.def("niau_loss_forward", csu::niau_loss_forward, without_gil);
-  module.def("niau_loss_backward", csu::niau_loss_backward, without_gil);
-  module.def("sample_patches", csu::sample_patches, without_gil);
+#define CSU_KERNEL(name) module.def(#name, csu::name, py::call_guard<py::gil_scoped_release>())
+  CSU_KERNEL(add_noise);
+  CSU_KERNEL(blind2unblind_gather);
+  CSU_KERNEL(blind2unblind_masks);
+  CSU_KERNEL(blind2unblind_scatter);
+  CSU_KERNEL(blind_spot_mask);
+  CSU_KERNEL(cyclic_shift_pairs);
+  CSU_KERNEL(dct_mask_spectrum);
+  CSU_KERNEL(dct_reorder);
+  CSU_KERNEL(dihedral_sum);
+  CSU_KERNEL(dihedral_transforms);
+  CSU_KERNEL(neighbour_subsample);
+  CSU_KERNEL(neighbour_subsample_backward);
+  CSU_KERNEL(pixel_loss);
+  CSU_KERNEL(pixel_loss_backward);
+  CSU_KERNEL(sample_patches);
+  CSU_KERNEL(softmax_weighted_sum);
+  CSU_KERNEL(softmax_weighted_sum_backward);
 #ifndef CSU_FAST_CUDA
+  CSU_KERNEL(dct_mask);
   module.def("instruction_sets", instruction_sets);
   csu::engine::bind_engine(module);
 #endif

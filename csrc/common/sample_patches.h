@@ -13,8 +13,7 @@ struct PatchWalk {
 
 CSU_INLINE PatchWalk draw_patch(const View& images, const View& seed, const View& extents,
                                 int64_t patch, int64_t size, bool transpose) {
-  const uint64_t first = seed.as<uint64_t>()[seed.offset(1)];
-  const RandomWords random = philox(seed.as<uint64_t>()[0], first + patch);
+  const RandomWords random = SampleDraws(seed, patch)[0];
   const int64_t image = below(random.word[0], images.size[0]);
   int64_t origin = images.offset(image), step[2];
   for (int axis = 0; axis < 2; ++axis) {

@@ -6,8 +6,10 @@
 
 #ifdef __CUDACC__
 #define CSU_INLINE __host__ __device__ __forceinline__
+#define CSU_UNROLL
 #else
 #define CSU_INLINE inline __attribute__((always_inline))
+#define CSU_UNROLL _Pragma("GCC unroll 16")
 #endif
 
 namespace csu {

@@ -8,7 +8,7 @@
 
 namespace csu {
 
-enum class DType : int32_t { kFloat32, kBFloat16, kFloat16, kFloat64, kInt64 };
+enum class DType : int32_t { kFloat32, kBFloat16, kFloat16, kFloat64, kInt64, kBool };
 
 // Up to four dimensions, strides in elements. Missing trailing dimensions have size 1.
 struct View {
@@ -28,9 +28,31 @@ struct View {
     return static_cast<T*>(data);
   }
 
-  // For the three image dtypes.
+  CSU_INLINE View moved_by(int64_t elements) const {
+    const bool halves = dtype == DType::kBFloat16 || dtype == DType::kFloat16;
+    View moved = *this;
+    moved.data = as<char>() + elements * (halves ? 2 : dtype == DType::kBool ? 1 : 4);
+    return moved;
+  }
+  // `count` entries of a dimension, from `start` in steps of `step`, which may be negative.
+  View sliced(int dim, int64_t start, int64_t count, int64_t step = 1) const {
+    View slice = moved_by(start * stride[dim]);
+    slice.size[dim] = count;
+    slice.stride[dim] *= step;
+    return slice;
+  }
+  View flipped(int dim) const { return sliced(dim, size[dim] - 1, size[dim], -1); }
+  View transposed() const {
+    View turned = *this;
+    std::swap(turned.size[2], turned.size[3]);
+    std::swap(turned.stride[2], turned.stride[3]);
+    return turned;
+  }
+
+  // For the three image dtypes, and for reading masks.
   CSU_INLINE float load(int64_t at) const {
     if (dtype == DType::kFloat32) return as<float>()[at];
+    if (dtype == DType::kBool) return as<uint8_t>()[at];
     const uint16_t bits = as<uint16_t>()[at];
     return dtype == DType::kBFloat16 ? from_bfloat16(bits) : from_float16(bits);
   }
@@ -43,9 +65,18 @@ struct View {
   }
 };
 
+// Five dimensions: views of one shape, evenly spaced.
+struct Views {
+  View first;
+  int64_t count = 0, stride = 0;
+
+  CSU_INLINE View operator[](int64_t index) const { return first.moved_by(index * stride); }
+};
+
 // Re-indexes the samples of same-shaped views alike, so that the last dimension is long and, for
 // the first view, contiguous. Element-wise kernels then serve every layout without a copy.
-inline void coalesce(std::initializer_list<View*> views) {
+// With `keep_order`, a sample's elements stay in their logical order.
+inline void coalesce(std::initializer_list<View*> views, bool keep_order = false) {
   const View lead = **views.begin();
   const auto joins = [&](int outer, int inner) {
     if (lead.size[outer] == 1 || lead.size[inner] == 1) return true;
@@ -60,7 +91,7 @@ inline void coalesce(std::initializer_list<View*> views) {
       view->size[outer] = 1;
     }
   };
-  if (lead.size[1] > 1 && lead.stride[1] < lead.stride[3] && joins(3, 1)) {  // channels-last
+  if (!keep_order && lead.size[1] > 1 && lead.stride[1] < lead.stride[3] && joins(3, 1)) {  // channels-last
     join(3, 1);
     for (View* view : views) {
       std::swap(view->size[1], view->size[3]);
@@ -72,7 +103,7 @@ inline void coalesce(std::initializer_list<View*> views) {
     if (lead.size[outer] == 1) continue;
     if (!joins(outer, 3)) return;
     join(outer, 3);
-    return coalesce(views);
+    return coalesce(views, keep_order);
   }
 }
 

@@ -11,6 +11,7 @@ namespace csu {
 template <class Body>
 void parallel_ranges(int parts, int64_t count, const Body& body) {
   const int64_t used = std::min<int64_t>(parts, count);
+  if (used == 0) return;
   if (used == 1) return body(0, int64_t{0}, count);
 #pragma omp parallel for schedule(static, 1) num_threads(parts)
   for (int part = 0; part < used; ++part) {

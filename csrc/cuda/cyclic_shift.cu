@@ -4,12 +4,12 @@
 #include "cuda/launch.cuh"
 
 namespace csu {
-namespace {
 
-__global__ void cyclic_shift_kernel(View noisy, View denoised, View scale, View donors, View inputs,
-                                    View targets) {
+void cyclic_shift_pairs(Context context, View noisy, View denoised, View scale, View donors,
+                        View inputs, View targets) {
+  coalesce({&inputs, &targets, &noisy, &denoised, &scale});
   const int64_t batch = noisy.size[0];
-  for_each_element(inputs, [&](const Element& at) {
+  launch_over(context, inputs, [=] __device__(const Element& at) {
     const float clean = at.read(denoised);
     const auto with_noise_of = [&](int side) {
       const Element from = at.in_sample(donor_of(donors, batch, at.n, side));
@@ -21,15 +21,6 @@ __global__ void cyclic_shift_kernel(View noisy, View denoised, View scale, View 
     at.write(inputs, with_noise_of(0));
     at.write(targets, with_noise_of(1));
   });
-}
-
-}  // namespace
-
-void cyclic_shift_pairs(Context context, View noisy, View denoised, View scale, View donors,
-                        View inputs, View targets) {
-  coalesce({&inputs, &targets, &noisy, &denoised, &scale});
-  launch(context, grid_over(inputs), cyclic_shift_kernel, noisy, denoised, scale, donors, inputs,
-         targets);
 }
 
 }  // namespace csu

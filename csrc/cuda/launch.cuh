@@ -55,7 +55,7 @@ struct Element {
 
   __device__ Element in_sample(int64_t other) const { return {other, c, y, x}; }
   __device__ float read(const View& view) const { return view.load(view.offset(n, c, y, x)); }
-  __device__ float read_or_one(const View& view) const { return view.given() ? read(view) : 1.f; }
+  __device__ float read_or(const View& view, float absent) const { return view.given() ? read(view) : absent; }
   __device__ void write(const View& view, float value) const {
     view.store(view.offset(n, c, y, x), value);
   }
@@ -71,6 +71,17 @@ __device__ void for_each_element(const View& shape, const Body& body) {
     Element at{plane / shape.size[1], plane % shape.size[1], row % shape.size[2], first};
     for (; at.x < shape.size[3]; at.x += int64_t{gridDim.x} * kBlockThreads) body(at);
   }
+}
+
+template <class Body>
+__global__ void each_element_kernel(View shape, Body body) {
+  for_each_element(shape, body);
+}
+
+// Runs body(element), a __device__ lambda, for every element of `shape`.
+template <class Body>
+void launch_over(const Context& context, const View& shape, Body body) {
+  launch(context, grid_over(shape), each_element_kernel<Body>, shape, body);
 }
 
 }  // namespace csu

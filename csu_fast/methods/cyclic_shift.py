@@ -24,6 +24,6 @@ def cyclic_shift_loss(network: nn.Module, batch: Tensor) -> Tensor:
     inputs, targets = ops.cyclic_shift_pairs(noisy, denoised, scale, donors)
 
     prediction, log_variance = network(inputs)
-    squared_error = ops.niau_loss(prediction, denoised, batch.new_zeros(()), mask=mask)
+    squared_error = ops.masked_mse(prediction, denoised, mask)
     uncertainty = ops.niau_loss(prediction.detach(), targets, log_variance, mask=mask)
     return squared_error + _UNCERTAINTY_WEIGHT * uncertainty

@@ -3,18 +3,32 @@
 import torch
 from torch import Tensor
 
-_IMAGE_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+IMAGE_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
 def check_images(**tensors: Tensor | None) -> None:
     """All are floating (N, C, H, W) batches with the shape and device of the first."""
-    (lead_name, lead), *_ = tensors.items()
+    _check_alike(tensors, 4, "(N, C, H, W)")
+
+
+def check_stacks(count: int | None = None, /, **tensors: Tensor | None) -> None:
+    """Likewise, for `count` batches stacked along a first axis."""
+    lead = _check_alike(tensors, 5, f"({count or 'branches'}, N, C, H, W)")
+    if lead.shape[0] == 0 or count not in (None, lead.shape[0]):
+        name = next(iter(tensors))
+        raise ValueError(f"{name} must stack {count or 'some'} batches, not {lead.shape[0]}")
+
+
+def _check_alike(tensors: dict[str, Tensor | None], ndim: int, form: str) -> Tensor:
+    lead_name, lead = next(iter(tensors.items()))
     assert lead is not None
-    if lead.ndim != 4:
-        raise ValueError(f"{lead_name} must have shape (N, C, H, W), not {tuple(lead.shape)}")
+    shape, device = lead.shape, lead.device
+    if len(shape) != ndim:
+        raise ValueError(f"{lead_name} must have shape {form}, not {tuple(shape)}")
     for name, tensor in tensors.items():
         if tensor is not None:
-            check_tensor(name, tensor, lead.shape, lead.device, _IMAGE_DTYPES)
+            check_tensor(name, tensor, shape, device, IMAGE_DTYPES)
+    return lead
 
 
 def check_tensor(
@@ -42,6 +56,10 @@ def broadcast(name: str, tensor: Tensor, like: Tensor) -> Tensor:
             f"{name} of shape {tuple(tensor.shape)} does not broadcast to {tuple(like.shape)}"
         )
     return tensor.expand_as(like)
+
+
+def check_seed(seed: Tensor, images: Tensor) -> None:
+    check_tensor("seed", seed, (2,), images.device)
 
 
 def widened(tensor: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from csu_fast.ops.checks import check_images, check_tensor
+from csu_fast.ops.checks import check_images, check_seed, check_tensor
 from csu_fast.ops.philox import below, philox, seed_tensor
 from csu_fast.ops.registry import register
 
@@ -63,7 +63,7 @@ def _allocate(
     images: Tensor, seed: Tensor, extents: Tensor | None, count: int, size: int, transpose: bool
 ) -> tuple[Tensor]:
     check_images(images=images)
-    check_tensor("seed", seed, (2,), images.device)
+    check_seed(seed, images)
     batch, channels, height, width = images.shape
     if extents is not None:
         check_tensor("extents", extents, (batch, 2), images.device)

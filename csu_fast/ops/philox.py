@@ -7,14 +7,20 @@ _LOW = 0xFFFFFFFF
 
 
 def seed_tensor(seed: int | Tensor, device: torch.device) -> Tensor:
-    """Random ops read ``[key, number of the first draw]`` from an int64 tensor."""
+    """Random ops read ``[key, number of the first sample]`` from an int64 tensor."""
     return seed if isinstance(seed, Tensor) else torch.tensor([seed, 0], device=device)
 
 
-def philox(key: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def sample_draws(seed: Tensor, samples: Tensor, index: Tensor) -> tuple[Tensor, ...]:
+    """Draw `index` of each of the batch's `samples`. The two broadcast."""
+    return philox(seed[0], *torch.broadcast_tensors(seed[1] + samples, index))
+
+
+def philox(key: Tensor, numbers: Tensor, index: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Four 32-bit words, held in int64, for each draw number."""
     c0, c1 = numbers & _LOW, (numbers >> 32) & _LOW
-    c2 = c3 = torch.zeros_like(numbers)
+    index = torch.zeros_like(numbers) if index is None else index
+    c2, c3 = index & _LOW, (index >> 32) & _LOW
     k0, k1 = key & _LOW, (key >> 32) & _LOW
     for _ in range(10):
         first, second = c0 * 0xD2511F53, c2 * 0xCD9E8D57  # may wrap; the 64 bits are still right

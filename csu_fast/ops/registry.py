@@ -1,6 +1,8 @@
 """Joins an op's checks, reference and kernels under ``torch.ops.csu_fast``."""
 
+import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -10,20 +12,47 @@ from csu_fast.ops import backends
 
 _LIBRARY = torch.library.Library("csu_fast", "DEF")
 
+CHECKED_DEVICES = {"cuda"}  # whose kernels are held to their references at first use
+_failures: dict[torch.device, dict[str, str]] = {}
+
+
+def _has_failed(name: str, device: torch.device) -> bool:
+    if device not in _failures:
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            return False  # the check reads results back, which a capture forbids
+        from csu_fast.ops.self_check import failing_ops
+
+        _failures[device] = {}  # the check itself must reach the kernels
+        # On a thread of its own, since autograd is switched off within an op.
+        with ThreadPoolExecutor(1) as pool:
+            _failures[device] = pool.submit(failing_ops, device).result()
+        for op, fault in _failures[device].items():
+            warnings.warn(f"{op} uses its slower reference on {device}: {fault}", stacklevel=2)
+    return any(name.startswith(_family(op)) for op in _failures[device])
+
+
+def _family(op: str) -> str:
+    """Ops that share their first word share kernels, as forward and backward or as adjoints."""
+    return op.partition("_")[0]
+
 
 def register(
     schema: str,
     *,
     allocate: Callable[..., tuple[Tensor, ...]],
     reference: Callable[..., Any],
-    scratch: Callable[[Tensor], Tensor] | None = None,
-    differentiable: bool = False,
+    launch: Callable[..., None] | None = None,
+    save: Callable[[Any, Any, Any], None] | None = None,
+    backward: Callable[..., Any] | None = None,
 ) -> Any:
     """Defines an op and returns it.
 
-    `allocate` checks the arguments and returns empty outputs. It is also the op's fake, so eager
-    and compiled code agree on errors and strides, and nothing reaches a kernel unchecked. The
-    kernel of the same name takes the arguments, the outputs and then any `scratch`.
+    Args:
+        allocate: checks the arguments and returns empty outputs. It is also the op's fake, so
+            eager and compiled code agree on errors and strides, and no kernel runs unchecked.
+        launch: takes the native module, its context, the arguments and the outputs. By default
+            the kernel of the op's name takes all but the first.
+        save, backward: an autograd function's `setup_context` and `backward`.
     """
     name = schema.partition("(")[0]
 
@@ -32,23 +61,36 @@ def register(
 
     def run(*arguments: Any) -> Any:
         outputs = allocate(*arguments)
+        if not outputs[0].numel():
+            return unwrap(outputs)
         device = arguments[0].device
         kernels = backends.kernels_for(device)
-        if kernels is None or any(getattr(a, "dtype", None) is torch.float64 for a in arguments):
-            with torch.no_grad():
+        in_doubt = device.type in CHECKED_DEVICES and kernels and _has_failed(name, device)
+        if not kernels or in_doubt or torch.float64 in [getattr(a, "dtype", 0) for a in arguments]:
+            with torch.no_grad(), torch.autocast(device.type, enabled=False):
                 values = reference(*arguments)
-            for output, value in zip(outputs, values if outputs[1:] else [values], strict=True):
-                output.copy_(value)
+                for output, value in zip(outputs, values if outputs[1:] else [values], strict=True):
+                    output.copy_(value)
+        elif launch is None:
+            getattr(kernels, name)(backends.launch_context(device), *arguments, *outputs)
         else:
-            extra = [scratch(arguments[0])] if scratch else []
-            getattr(kernels, name)(backends.launch_context(device), *arguments, *outputs, *extra)
+            launch(kernels, backends.launch_context(device), *arguments, *outputs)
         return unwrap(outputs)
 
     _LIBRARY.define(schema)
     _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
-    if not differentiable:
-        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(
         f"csu_fast::{name}", lambda *arguments: unwrap(allocate(*arguments)), lib=_LIBRARY
     )
-    return getattr(torch.ops.csu_fast, name).default
+    op = getattr(torch.ops.csu_fast, name).default
+    if backward is None:
+        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    else:
+        torch.library.register_autograd(op, backward, setup_context=save, lib=_LIBRARY)
+    return op
+
+
+def refuse_second_derivative(name: str) -> None:
+    """For the start of a backward that is not itself differentiable."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(f"{name} has no second derivative; use {name}_reference")

@@ -9,7 +9,7 @@ from csu_fast.methods.blind_spot import posterior_mean
 from csu_fast.networks import Network
 from csu_fast.noise.calibration import NOISE_AFTER_SCALING
 from csu_fast.noise.curve import NoiseCurve, fit_noise_curve
-from csu_fast.ops.niau import LOG_VARIANCE_LIMIT
+from csu_fast.ops.losses import LOG_VARIANCE_LIMIT
 from csu_fast.training.pool import Group, Pool
 
 _BATCH_PIXELS = {"cpu": 2**16, "cuda": 2**20}

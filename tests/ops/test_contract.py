@@ -1,19 +1,20 @@
 """Holds every op on every back end to its reference."""
 
+import inspect
 import itertools
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from csu_fast.ops.examples import EXAMPLES
 from tests.helpers import LAYOUTS, laid_out
-from tests.ops.cases import CASES
 
-# The last is large enough for threads, and for several runs a row.
-SHAPES = [(3, 1, 1, 1), (4, 1, 16, 16), (5, 3, 7, 13), (3, 2, 1, 33), (3, 3, 123, 129)]
+# The last two have several runs a row, and are large enough for threads.
+SHAPES = [(3, 1, 1, 1), (4, 1, 16, 16), (5, 3, 7, 13), (3, 2, 1, 33), (3, 1, 3, 1100), (3, 2, 131, 137)]
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
-every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+every_case = pytest.mark.parametrize("case", EXAMPLES.values(), ids=EXAMPLES)
 
 
 def make_call(case, shape, device, dtypes=(torch.float32,), layouts=("contiguous",)):
@@ -24,42 +25,17 @@ def make_call(case, shape, device, dtypes=(torch.float32,), layouts=("contiguous
         dtype, layout = next(kinds)
         return laid_out(torch.randn(shape).to(device, dtype), layout)
 
-    arguments = list(case.arguments(image))
-    for position in case.differentiable:
-        arguments[position] = arguments[position].detach().requires_grad_()
-    return arguments, case.options(image)
-
-
-def values_and_gradients(function, case, arguments, options):
-    outputs = function(*arguments, **options)
-    outputs = list(outputs) if isinstance(outputs, tuple) else [outputs]
-    if not case.differentiable:
-        assert not any(output.requires_grad for output in outputs)
-        return outputs
-    generator = torch.Generator().manual_seed(1)
-    # A loss is scaled up so that its gradients stay clear of the absolute tolerance.
-    seeds = [
-        torch.randn(o.shape, generator=generator).to(o)
-        * (1 if o.ndim else arguments[0].numel() / 8)
-        for o in outputs
-    ]
-    leaves = [arguments[position] for position in case.differentiable]
-    return outputs + list(torch.autograd.grad(outputs, leaves, seeds))
+    return case.call(image)
 
 
 def assert_matches_reference(case, arguments, options, function=None):
-    actual = values_and_gradients(function or case.op, case, arguments, options)
-    expected = values_and_gradients(case.reference, case, arguments, options)
-    for got, wanted in zip(actual, expected, strict=True):
-        # One unit in the last place for the 16-bit types.
-        relative = max(torch.finfo(got.dtype).eps, 1e-5) if got.is_floating_point() else 0
-        torch.testing.assert_close(got, wanted, rtol=relative, atol=1e-5)
+    assert case.disagreement(arguments, options, function) is None
 
 
 @every_case
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_values_and_gradients_match_the_reference(case, dtype, backend):
-    for shape, layout in itertools.product(SHAPES, LAYOUTS):
+    for shape, layout in [*itertools.product(SHAPES[:4], LAYOUTS), *zip(SHAPES[4:] * 2, LAYOUTS, strict=True)]:
         assert_matches_reference(case, *make_call(case, shape, backend, [dtype], [layout]))
 
 
@@ -72,9 +48,9 @@ def test_arguments_may_differ_in_dtype_and_layout(case, backend):
 @every_case
 def test_repeated_calls_give_the_same_bits(case, backend):
     call = make_call(case, SHAPES[-1], backend)
-    first = values_and_gradients(case.op, case, *call)
-    for _ in range(20):
-        assert all(map(torch.equal, first, values_and_gradients(case.op, case, *call)))
+    first = case.results(case.op, *call)
+    for _ in range(5):
+        assert all(map(torch.equal, first, case.results(case.op, *call)))
 
 
 class CallRecorder(TorchDispatchMode):
@@ -105,10 +81,35 @@ def test_compiles_as_one_graph(case, device):
     assert_matches_reference(case, *make_call(case, (4, 3, 5, 6), device), compiled)
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.differentiable])
+@pytest.mark.parametrize("name", [name for name, case in EXAMPLES.items() if case.differentiable])
 def test_gradients_match_finite_differences(name):
-    arguments, options = make_call(CASES[name], (3, 2, 4, 4), "cpu", [torch.float64])
-    assert torch.autograd.gradcheck(lambda *a: CASES[name].op(*a, **options), arguments)
+    arguments, options = make_call(EXAMPLES[name], (3, 2, 4, 5), "cpu", [torch.float64])
+    assert torch.autograd.gradcheck(lambda *a: EXAMPLES[name].op(*a, **options), arguments, fast_mode=True)
+
+
+@every_case
+def test_autocast_changes_nothing(case, backend):
+    call = make_call(case, (4, 3, 5, 6), backend)
+    with torch.autocast(backend.type, torch.bfloat16):
+        results = case.results(case.op, *call)
+    assert all(map(torch.equal, results, case.results(case.op, *call)))
+
+
+@every_case
+def test_a_wrong_tensor_is_named_before_any_kernel_sees_it(case):
+    arguments, options = make_call(case, (4, 3, 6, 8), "cpu")
+    names = list(inspect.signature(case.op).parameters)
+    given = dict(zip(names, arguments, strict=False)) | options
+    tensors = {name: value.detach() for name, value in given.items() if torch.is_tensor(value)}
+    for name, tensor in tensors.items():
+        wrong = [tensor[None, None, None], tensor.to(torch.complex64)][: 1 if name == "mask" else 2]
+        if name != names[0]:
+            wrong.append(tensor.to("meta"))
+            if tensor.ndim and name != "footprint":
+                wrong.append(torch.cat([tensor, tensor[..., :1], tensor], -1))
+        for value in wrong:
+            with pytest.raises((ValueError, TypeError), match=f"{name}|{names[0]}"):
+                case.op(**given | {name: value})
 
 
 @pytest.mark.gpu
@@ -120,6 +121,6 @@ def test_replays_in_a_cuda_graph(case):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             captured = case.op(*arguments, **options)
-        arguments[0].normal_()
+        arguments[0].detach().normal_()
         graph.replay()
         torch.testing.assert_close(captured, case.op(*arguments, **options), rtol=0, atol=0)

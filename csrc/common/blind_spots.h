@@ -1,0 +1,146 @@
+// Noise2Void's masks. The first pass marks a spot in each box and hides its footprint. The second
+// fills what is hidden from pixels that are not, so no spot's value survives anywhere.
+#pragma once
+
+#include "common/kernels.h"
+#include "common/philox.h"
+
+namespace csu {
+
+constexpr int kMostWindowPixels = 1331;
+
+// The lower median, by Hoare's selection.
+CSU_INLINE float median_of(float* values, int count) {
+  const int rank = (count - 1) / 2;
+  for (int low = 0, high = count - 1; low < high;) {
+    const float pivot = values[rank];
+    int i = low, j = high;
+    while (i <= j) {
+      while (i < high && values[i] < pivot) ++i;
+      while (j > low && pivot < values[j]) --j;
+      if (i > j) break;
+      const float swapped = values[i];
+      values[i++] = values[j];
+      values[j--] = swapped;
+    }
+    if (j < rank) low = i;
+    if (rank < i) high = j;
+  }
+  return values[rank];
+}
+
+struct BlindSpots {
+  struct Point {
+    int64_t at[3];
+  };
+
+  Views images, masked;
+  View seed, footprint, spots, hidden;
+  int64_t box[3], window[3];
+  bool median;
+
+  BlindSpots(Views images, View seed, View footprint, Extent box, Extent window, bool median,
+             Views masked, View spots, View hidden)
+      : images(images), masked(masked), seed(seed), footprint(footprint), spots(spots), hidden(hidden),
+        box{box[0], box[1], box[2]}, window{window[0], window[1], window[2]}, median(median) {}
+
+  // (samples, boxes deep, boxes down, boxes across).
+  View boxes() const {
+    View grid = spots;
+    for (int axis = 0; axis < 3; ++axis) grid.size[1 + axis] = ceil_div(length(axis), box[axis]);
+    return grid;
+  }
+
+  CSU_INLINE void mark(int64_t n, Point in_box) const {
+    for_each_hidden(n, in_box, [&](const Point& spot, const Point& pixel) {
+      *flag(spots, n, spot) = *flag(hidden, n, pixel) = 1;
+    });
+  }
+
+  // Footprints that overlap write the same value.
+  CSU_INLINE void fill(int64_t n, Point in_box) const {
+    for_each_hidden(n, in_box, [&](const Point&, const Point& pixel) {
+      median ? fill_with_median(n, pixel) : fill_with_neighbour(n, pixel);
+    });
+  }
+
+ private:
+  CSU_INLINE int64_t length(int axis) const { return spots.size[1 + axis]; }
+  CSU_INLINE int64_t number_of(const Point& p) const {
+    return (p.at[0] * length(1) + p.at[1]) * length(2) + p.at[2];
+  }
+  CSU_INLINE static int64_t offset(const View& view, int64_t first, const Point& p) {
+    return view.offset(first, p.at[0], p.at[1], p.at[2]);
+  }
+  CSU_INLINE static uint8_t* flag(const View& flags, int64_t n, const Point& p) {
+    return flags.as<uint8_t>() + offset(flags, n, p);
+  }
+  CSU_INLINE bool inside(const Point& p) const {
+    bool all = true;
+    for (int axis = 0; axis < 3; ++axis) all &= p.at[axis] >= 0 && p.at[axis] < length(axis);
+    return all;
+  }
+  CSU_INLINE bool visible(int64_t n, const Point& p) const { return inside(p) && !*flag(hidden, n, p); }
+
+  // Calls body(pixel, z, y, x) for each pixel of a block of odd sides about `centre`.
+  template <class Body>
+  CSU_INLINE static void around(const Point& centre, const int64_t* sides, const Body& body) {
+    for (int64_t z = 0; z < sides[0]; ++z) {
+      for (int64_t y = 0; y < sides[1]; ++y) {
+        for (int64_t x = 0; x < sides[2]; ++x) {
+          body(Point{{centre.at[0] + z - sides[0] / 2, centre.at[1] + y - sides[1] / 2,
+                      centre.at[2] + x - sides[2] / 2}}, z, y, x);
+        }
+      }
+    }
+  }
+
+  template <class Body>
+  CSU_INLINE void for_each_hidden(int64_t n, Point spot, const Body& body) const {
+    for (int axis = 0; axis < 3; ++axis) spot.at[axis] *= box[axis];
+    const RandomWords random = SampleDraws(seed, n)[2 * number_of(spot)];
+    for (int axis = 0; axis < 3; ++axis) spot.at[axis] += below(random.word[axis], box[axis]);
+    if (!inside(spot)) return;  // of a box cut off by the edge, which keeps the density even
+    body(spot, spot);
+    if (!footprint.given()) return;
+    around(spot, footprint.size, [&](const Point& pixel, int64_t z, int64_t y, int64_t x) {
+      if (footprint.load(footprint.offset(z, y, x)) != 0.f && inside(pixel)) body(spot, pixel);
+    });
+  }
+
+  // Four random tries, and then the window's pixels in order from the last try. Zero if all fail.
+  CSU_INLINE void fill_with_neighbour(int64_t n, const Point& pixel) const {
+    const RandomWords random = SampleDraws(seed, n)[2 * number_of(pixel) + 1];
+    const int count = window[0] * window[1] * window[2];
+    Point from = pixel;
+    bool found = false;
+    for (int attempt = 0; attempt < count + 3 && !found; ++attempt) {
+      const int word = attempt < 3 ? attempt : 3;
+      int place = (below(random.word[word], count) + attempt - word) % count;
+      for (int axis = 2; axis >= 0; place /= static_cast<int>(window[axis--])) {
+        from.at[axis] = pixel.at[axis] + place % static_cast<int>(window[axis]) - window[axis] / 2;
+      }
+      found = visible(n, from);
+    }
+    const View source = images[n], target = masked[n];
+    for (int64_t c = 0; c < source.size[0]; ++c) {
+      target.store(offset(target, c, pixel), found ? source.load(offset(source, c, from)) : 0.f);
+    }
+  }
+
+  CSU_INLINE void fill_with_median(int64_t n, const Point& pixel) const {
+    const View source = images[n], target = masked[n];
+    float values[kMostWindowPixels];
+    for (int64_t c = 0; c < source.size[0]; ++c) {
+      int count = 0;
+      around(pixel, window, [&](const Point& from, int64_t, int64_t, int64_t) {
+        if (!visible(n, from)) return;
+        const float value = source.load(offset(source, c, from));
+        if (value == value) values[count++] = value;
+      });
+      target.store(offset(target, c, pixel), count ? median_of(values, count) : 0.f);
+    }
+  }
+};
+
+}  // namespace csu

@@ -1,0 +1,81 @@
+"""DCT masking of patches: one program keeps a plane's coefficients in registers for all bands."""
+
+import functools
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+@triton.jit
+def _basis(length: Any, SIDE: tl.constexpr) -> Any:
+    u, x = tl.arange(0, SIDE)[:, None], tl.arange(0, SIDE)[None, :]
+    # Reduced to [-π, π) in integers, where the cosine is accurate.
+    steps = (u * (2 * x + 1) + 2 * length) % (4 * length) - 2 * length
+    scale = tl.sqrt(tl.where(u == 0, 1.0, 2.0) / length)
+    return tl.where((u < length) & (x < length), scale * tl.cos(steps * 1.5707963267948966 / length), 0.0)
+
+
+@triton.jit
+def _product(a: Any, b: Any) -> Any:
+    return tl.dot(a, b, input_precision="tf32x3")
+
+
+@triton.jit
+def mask_kernel(
+    images: Any,
+    limits: Any,
+    masked: Any,
+    channels: Any,
+    height: Any,
+    width: Any,
+    sample_stride: Any,
+    channel_stride: Any,
+    row_stride: Any,
+    column_stride: Any,
+    BANDS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    plane = tl.program_id(0).to(tl.int64)
+    y, x = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
+    inside = (y < height) & (x < width)
+    images += plane // channels * sample_stride + plane % channels * channel_stride
+    at = y.to(tl.int64) * row_stride + x.to(tl.int64) * column_stride
+    pixels = tl.load(images + at, mask=inside, other=0.0).to(tl.float32)
+    down, across = _basis(height, ROWS), _basis(width, COLUMNS)
+    coefficients = _product(_product(down, pixels), tl.trans(across))
+    for band in range(BANDS):
+        low, high = tl.load(limits + 2 * band), tl.load(limits + 2 * band + 1)
+        kept = tl.where((y * y + x * x >= low) & (y * y + x * x <= high), 0.0, coefficients)
+        result = _product(_product(tl.trans(down), kept), across)
+        first = (plane + band * tl.num_programs(0).to(tl.int64)) * height * width
+        tl.store(masked + first + y * width + x, result.to(masked.dtype.element_ty), mask=inside)
+
+
+# Never evicted: a CUDA graph may hold on to one.
+@functools.cache
+def _on_device(limits: tuple[tuple[int, int], ...], device: torch.device) -> Tensor:
+    return torch.tensor(limits, dtype=torch.int32, device=device)
+
+
+def mask_patches(images: Tensor, limits: tuple[tuple[int, int], ...], masked: Tensor) -> None:
+    """Fills `masked`, which is contiguous."""
+    count, channels, height, width = images.shape
+    rows, columns = (max(triton.next_power_of_2(side), 16) for side in (height, width))
+    with torch.cuda.device_of(images):
+        mask_kernel[(count * channels,)](
+            images,
+            _on_device(limits, images.device),
+            masked,
+            channels,
+            height,
+            width,
+            *images.stride(),
+            BANDS=len(limits),
+            ROWS=rows,
+            COLUMNS=columns,
+            num_warps=8 if rows * columns > 1024 else 4,
+        )
