@@ -28,33 +28,6 @@ def dncnn(channels=1, depth=17, width=64):
     return Residual(conv(channels, width), nn.ReLU(inplace=True), *middle, conv(width, channels))
 
 
-class Blind2UnblindUNet(nn.Module):
-    def __init__(self, channels=3, width=48):
-        super().__init__()
-        wide = 2 * width
-
-        def layers(*widths, kernel=3):
-            pairs = itertools.pairwise(widths)
-            parts = ((conv(a, b, kernel), nn.LeakyReLU(0.1, inplace=True)) for a, b in pairs)
-            return nn.Sequential(*(layer for part in parts for layer in part))
-
-        self.head = layers(channels, width, width)
-        self.down = nn.ModuleList(layers(width, width) for _ in range(5))
-        joined = wide, *[wide + width] * 3, wide + channels
-        self.up = nn.ModuleList(layers(inputs, wide, wide) for inputs in joined)
-        self.tail = nn.Sequential(layers(wide, wide, wide, kernel=1), conv(wide, channels, 1))
-
-    def forward(self, x):
-        skips = [x]
-        x = self.head(x)
-        for level in self.down:
-            skips.append(F.max_pool2d(x, 2))
-            x = level(skips[-1])
-        for level, skip in zip(self.up, skips[-2::-1], strict=True):
-            x = level(torch.cat([F.interpolate(x, scale_factor=2.0), skip], dim=1))
-        return self.tail(x)
-
-
 class DRUNet(nn.Module):
     """Zhang et al. 2021, at half its widths and depth: strided and transposed convolutions."""
 
@@ -118,9 +91,9 @@ class NormalisedUNet(nn.Module):
 
 
 class ImageOnly(nn.Module):
-    def __init__(self, name, channels):
+    def __init__(self, name, channels, **options):
         super().__init__()
-        self.network = NETWORKS[name](channels)
+        self.network = NETWORKS[name](channels, **options)
         for parameter in self.network.parameters():
             if parameter.ndim == 4:
                 nn.init.kaiming_normal_(parameter, nonlinearity="linear")
@@ -132,8 +105,8 @@ class ImageOnly(nn.Module):
 # By name: the builder and its image channels. The engine was not tuned on the last three.
 DESIGNS = {
     "dncnn17": (dncnn, 1),
-    "b2ub_unet": (Blind2UnblindUNet, 3),
-    "default_student": (lambda: ImageOnly("unet", 1), 1),
+    "b2ub_unet": (lambda: ImageOnly("b2ub-unet", 3), 3),
+    "default_student": (lambda: ImageOnly("unet", 1, uncertainty=True), 1),
     "default_teacher": (lambda: ImageOnly("blind-spot", 1), 1),
     "drunet": (DRUNet, 3),
     "ircnn": (ircnn, 1),

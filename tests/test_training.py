@@ -105,7 +105,7 @@ def test_the_pool_is_bounded_and_drawn_from_all_the_data():
     rng = np.random.default_rng(0)
     stacks = [np.arange(200)[:, None, None] + rng.normal(size=(200, 32, 32)) for _ in range(3)]
     inputs = [survey(stack, None) for stack in stacks]
-    pool = draw_pool(inputs, noisy_groups(inputs)[1], 90 * 32**2, 0, torch.device("cpu"), None)
+    pool = draw_pool(inputs, noisy_groups(inputs)[1], 90 * 32**2, 16, 0, None)
     assert pool.noisy.shape == (90, 1, 32, 32)
     assert len(pool.groups) == 3
     for _, tiles in pool.groups:

@@ -41,8 +41,15 @@ struct BlindSpots {
 
   BlindSpots(Views images, View seed, View footprint, Extent box, Extent window, bool median,
              Views masked, View spots, View hidden)
-      : images(images), masked(masked), seed(seed), footprint(footprint), spots(spots), hidden(hidden),
-        box{box[0], box[1], box[2]}, window{window[0], window[1], window[2]}, median(median) {}
+      : images(images),
+        masked(masked),
+        seed(seed),
+        footprint(footprint),
+        spots(spots),
+        hidden(hidden),
+        box{box[0], box[1], box[2]},
+        window{window[0], window[1], window[2]},
+        median(median) {}
 
   // (samples, boxes deep, boxes down, boxes across).
   View boxes() const {
@@ -51,16 +58,26 @@ struct BlindSpots {
     return grid;
   }
 
-  CSU_INLINE void mark(int64_t n, Point in_box) const {
-    for_each_hidden(n, in_box, [&](const Point& spot, const Point& pixel) {
-      *flag(spots, n, spot) = *flag(hidden, n, pixel) = 1;
-    });
+  CSU_INLINE void mark(int64_t n, const Point& spot, const Point& pixel) const {
+    *flag(spots, n, spot) = *flag(hidden, n, pixel) = 1;
   }
 
   // Footprints that overlap write the same value.
-  CSU_INLINE void fill(int64_t n, Point in_box) const {
-    for_each_hidden(n, in_box, [&](const Point&, const Point& pixel) {
-      median ? fill_with_median(n, pixel) : fill_with_neighbour(n, pixel);
+  CSU_INLINE void fill(int64_t n, const Point& pixel) const {
+    median ? fill_with_median(n, pixel) : fill_with_neighbour(n, pixel);
+  }
+
+  // Calls body(spot, pixel) for each pixel that the spot of a box hides.
+  template <class Body>
+  CSU_INLINE void for_each_hidden(int64_t n, Point spot, const Body& body) const {
+    for (int axis = 0; axis < 3; ++axis) spot.at[axis] *= box[axis];
+    const RandomWords random = SampleDraws(seed, n)[2 * number_of(spot)];
+    for (int axis = 0; axis < 3; ++axis) spot.at[axis] += below(random.word[axis], box[axis]);
+    if (!inside(spot)) return;  // of a box cut off by the edge, which keeps the density even
+    body(spot, spot);
+    if (!footprint.given()) return;
+    around(spot, footprint.size, [&](const Point& pixel, int64_t z, int64_t y, int64_t x) {
+      if (footprint.load(footprint.offset(z, y, x)) != 0.f && inside(pixel)) body(spot, pixel);
     });
   }
 
@@ -80,7 +97,9 @@ struct BlindSpots {
     for (int axis = 0; axis < 3; ++axis) all &= p.at[axis] >= 0 && p.at[axis] < length(axis);
     return all;
   }
-  CSU_INLINE bool visible(int64_t n, const Point& p) const { return inside(p) && !*flag(hidden, n, p); }
+  CSU_INLINE bool visible(int64_t n, const Point& p) const {
+    return inside(p) && !*flag(hidden, n, p);
+  }
 
   // Calls body(pixel, z, y, x) for each pixel of a block of odd sides about `centre`.
   template <class Body>
@@ -89,23 +108,11 @@ struct BlindSpots {
       for (int64_t y = 0; y < sides[1]; ++y) {
         for (int64_t x = 0; x < sides[2]; ++x) {
           body(Point{{centre.at[0] + z - sides[0] / 2, centre.at[1] + y - sides[1] / 2,
-                      centre.at[2] + x - sides[2] / 2}}, z, y, x);
+                      centre.at[2] + x - sides[2] / 2}},
+               z, y, x);
         }
       }
     }
-  }
-
-  template <class Body>
-  CSU_INLINE void for_each_hidden(int64_t n, Point spot, const Body& body) const {
-    for (int axis = 0; axis < 3; ++axis) spot.at[axis] *= box[axis];
-    const RandomWords random = SampleDraws(seed, n)[2 * number_of(spot)];
-    for (int axis = 0; axis < 3; ++axis) spot.at[axis] += below(random.word[axis], box[axis]);
-    if (!inside(spot)) return;  // of a box cut off by the edge, which keeps the density even
-    body(spot, spot);
-    if (!footprint.given()) return;
-    around(spot, footprint.size, [&](const Point& pixel, int64_t z, int64_t y, int64_t x) {
-      if (footprint.load(footprint.offset(z, y, x)) != 0.f && inside(pixel)) body(spot, pixel);
-    });
   }
 
   // Four random tries, and then the window's pixels in order from the last try. Zero if all fail.
@@ -116,10 +123,11 @@ struct BlindSpots {
     bool found = false;
     for (int attempt = 0; attempt < count + 3 && !found; ++attempt) {
       const int word = attempt < 3 ? attempt : 3;
-      int place = (below(random.word[word], count) + attempt - word) % count;
-      for (int axis = 2; axis >= 0; place /= static_cast<int>(window[axis--])) {
-        from.at[axis] = pixel.at[axis] + place % static_cast<int>(window[axis]) - window[axis] / 2;
-      }
+      int place = static_cast<int>(below(random.word[word], count)) + attempt - word;
+      place -= place < count ? 0 : count;
+      const int side = window[2], slice = window[1] * side, z = window[0] > 1 ? place / slice : 0;
+      const int y = (place - z * slice) / side, x = place - z * slice - y * side;
+      from = {{pixel.at[0] + z - window[0] / 2, pixel.at[1] + y - window[1] / 2, pixel.at[2] + x - side / 2}};
       found = visible(n, from);
     }
     const View source = images[n], target = masked[n];

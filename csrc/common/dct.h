@@ -19,7 +19,8 @@ void reorder_for_fft(const View& from, bool inverse, const View& to, const Copy&
       const int64_t odd = (parity >> (dim - 2)) & 1, length = from.size[dim];
       const int64_t count = (length + 1 - odd) / 2;
       natural = natural.sliced(dim, odd, count, 2);
-      reordered = odd ? reordered.sliced(dim, length - 1, count, -1) : reordered.sliced(dim, 0, count);
+      reordered =
+          odd ? reordered.sliced(dim, length - 1, count, -1) : reordered.sliced(dim, 0, count);
     }
     inverse ? copy(reordered, natural) : copy(natural, reordered);
   }
@@ -28,14 +29,17 @@ void reorder_for_fft(const View& from, bool inverse, const View& to, const Copy&
 struct Complex {
   float re, im;
 
-  CSU_INLINE Complex operator*(Complex z) const { return {re * z.re - im * z.im, re * z.im + im * z.re}; }
+  CSU_INLINE Complex operator*(Complex z) const {
+    return {re * z.re - im * z.im, re * z.im + im * z.re};
+  }
   CSU_INLINE Complex conjugate() const { return {re, -im}; }
 };
 
 // Bins (u, v) and (-u, v) together hold four DCT coefficients. `down` is exp(-iπu / 2H), and
 // `across` is exp(-iπv / 2W). Returns bin (u, v) with the band's coefficients removed.
-CSU_INLINE Complex masked_bin(Complex bin, Complex mirrored, Complex down, Complex across, int64_t u,
-                              int64_t v, int64_t height, int64_t width, int64_t low, int64_t high) {
+CSU_INLINE Complex masked_bin(Complex bin, Complex mirrored, Complex down, Complex across,
+                              int64_t u, int64_t v, int64_t height, int64_t width, int64_t low,
+                              int64_t high) {
   const Complex a = down * across * bin, b = down.conjugate() * across * mirrored;
   const auto kept = [&](int64_t row, int64_t column, float twice) {
     return in_band(row, column, low, high) ? 0.f : 0.5f * twice;

@@ -36,8 +36,8 @@ void neighbour_subsample(Context context, View images, View seed, View first, Vi
 // The last row and column of an odd-sized `images` are left as they are.
 void neighbour_subsample_backward(Context context, View first, View second, View seed, View images);
 
-// Samples of (channels, depth, height, width). `masked` starts as a copy of `images`, and `spots`
-// and `hidden` as zeros. `footprint` is boolean, of shape (depth, height, width).
+// Samples of (channels, depth, height, width). `spots` and the scratch `hidden` are contiguous
+// booleans of (samples, depth, height, width), and may be one if there is no `footprint`.
 void blind_spot_mask(Context context, Views images, View seed, View footprint, Extent box,
                      Extent window, bool median, Views masked, View spots, View hidden);
 

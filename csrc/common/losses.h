@@ -36,7 +36,8 @@ struct LossGradient {
   float residual, u;
 };
 
-CSU_INLINE LossGradient loss_gradient(Loss rule, float r, float u, float v, float lam, float weight) {
+CSU_INLINE LossGradient loss_gradient(Loss rule, float r, float u, float v, float lam,
+                                      float weight) {
   if (rule == Loss::kSquared) return {weighted(2.f * r, weight), 0.f};
   if (rule == Loss::kNeighbour) return {weighted(2.f * (r + lam * (r - (u - v))), weight), 0.f};
   if (rule == Loss::kBlind2Unblind) return {weighted(2.f * (2.f * r + lam * (u - v)), weight), 0.f};

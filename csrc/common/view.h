@@ -91,7 +91,8 @@ inline void coalesce(std::initializer_list<View*> views, bool keep_order = false
       view->size[outer] = 1;
     }
   };
-  if (!keep_order && lead.size[1] > 1 && lead.stride[1] < lead.stride[3] && joins(3, 1)) {  // channels-last
+  if (!keep_order && lead.size[1] > 1 && lead.stride[1] < lead.stride[3] &&
+      joins(3, 1)) {  // channels-last
     join(3, 1);
     for (View* view : views) {
       std::swap(view->size[1], view->size[3]);

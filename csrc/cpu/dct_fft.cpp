@@ -30,13 +30,15 @@ void dct_mask_spectrum(Context context, View spectrum, int64_t width, Band band,
       const Complex* mirrored = own + ((height - u) % height - u) * bins;
       Complex* __restrict out = masked.as<Complex>() + row * bins;
       for (int64_t v = 0; v < bins; ++v) {
-        const auto [re, im] = masked_bin(own[v], mirrored[v], down, across[v], u, v, height, width, band.first, band.second);
+        const auto [re, im] = masked_bin(own[v], mirrored[v], down, across[v], u, v, height, width,
+                                         band.first, band.second);
         out[v].re = re;
         out[v].im = im;
       }
     }
   };
-  parallel_ranges(threads_for(context.threads, spectrum.numel()), spectrum.size[0] * height, mask_rows);
+  parallel_ranges(threads_for(context.threads, spectrum.numel()), spectrum.size[0] * height,
+                  mask_rows);
 }
 
 }  // namespace csu

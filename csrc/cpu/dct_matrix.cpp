@@ -23,7 +23,9 @@ struct Matrix {
   const float* operator[](int64_t row) const { return const_cast<Matrix&>(*this)[row]; }
 
  private:
-  float* aligned() { return values.data() + (-reinterpret_cast<uintptr_t>(values.data()) / sizeof(float)) % kLanes; }
+  float* aligned() {
+    return values.data() + (-reinterpret_cast<uintptr_t>(values.data()) / sizeof(float)) % kLanes;
+  }
 };
 
 template <int kRows, int kVectors>
@@ -34,23 +36,27 @@ void multiply_block(const float* a, int64_t a_pitch, const float* b, int64_t b_p
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[row][v] += a[row * a_pitch + k] * engine::load(b + v * kLanes);
+      for (int v = 0; v < kVectors; ++v)
+        sums[row][v] += a[row * a_pitch + k] * engine::load(b + v * kLanes);
     }
   }
 #pragma GCC unroll 6
   for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) engine::store(out + row * out_pitch + v * kLanes, sums[row][v]);
+    for (int v = 0; v < kVectors; ++v)
+      engine::store(out + row * out_pitch + v * kLanes, sums[row][v]);
   }
 }
 
 // out = a · b, on their leading rows and columns.
-void multiply(const Matrix& a, const Matrix& b, int64_t rows, int64_t depth, int64_t columns, Matrix& out) {
+void multiply(const Matrix& a, const Matrix& b, int64_t rows, int64_t depth, int64_t columns,
+              Matrix& out) {
   for (const engine::Panel& panel : engine::split_into_panels(engine::vectors_for(columns))) {
     engine::with_constant<engine::kPanelVectors>(panel.vectors, [&](auto vectors) {
       for (int64_t row = 0, x = panel.first * kLanes; row < rows; row += 6) {
         engine::with_constant<6>(std::min<int64_t>(rows - row, 6), [&](auto count) {
-          multiply_block<count, vectors>(a[row], a.pitch, b[0] + x, b.pitch, depth, out[row] + x, out.pitch);
+          multiply_block<count, vectors>(a[row], a.pitch, b[0] + x, b.pitch, depth, out[row] + x,
+                                         out.pitch);
         });
       }
     });
@@ -64,12 +70,14 @@ struct Basis {
 
   explicit Basis(int64_t length) : length(length), half((length + 1) / 2) {
     std::vector<float> wave(4 * length);
-    for (int64_t i = 0; i < 4 * length; ++i) wave[i] = std::sqrt(2.0 / length) * std::cos(M_PI * i / (2 * length));
+    for (int64_t i = 0; i < 4 * length; ++i)
+      wave[i] = std::sqrt(2.0 / length) * std::cos(M_PI * i / (2 * length));
     for (int odd : {0, 1}) by_frequency[odd] = by_pixel[odd] = Matrix(half, half);
     for (int64_t u = 0; u < length; ++u) {
       for (int64_t x = 0, at = u; x < half; ++x, at += 2 * u) {
         if (at >= 4 * length) at -= 4 * length;
-        by_frequency[u % 2][u / 2][x] = by_pixel[u % 2][x][u / 2] = u ? wave[at] : wave[0] * M_SQRT1_2;
+        by_frequency[u % 2][u / 2][x] = by_pixel[u % 2][x][u / 2] =
+            u ? wave[at] : wave[0] * M_SQRT1_2;
       }
     }
   }
@@ -104,7 +112,8 @@ class PlaneMasker {
       float *p = parts_[0][y], *q = parts_[1][y], *r = parts_[2][y], *s = parts_[3][y];
 #pragma omp simd
       for (int64_t x = 0; x < across_.half; ++x) {
-        butterflies(top[x] * once, top[last - x] * once, bottom[x] * once, bottom[last - x] * once, p[x], q[x], r[x], s[x]);
+        butterflies(top[x] * once, top[last - x] * once, bottom[x] * once, bottom[last - x] * once,
+                    p[x], q[x], r[x], s[x]);
       }
     }
     for (int part = 0; part < 4; ++part) {
@@ -118,14 +127,16 @@ class PlaneMasker {
   void synthesise(const View& plane, Band band, bool low_pass, const View& out) {
     if (low_pass) band = {0, band.first - 1};
     for (int part = 0; part < 4; ++part) {
-      const int64_t us = down_.count(part / 2, band.second), vs = across_.count(part % 2, band.second);
+      const int64_t us = down_.count(part / 2, band.second),
+                    vs = across_.count(part % 2, band.second);
       for (int64_t u = 0; u < us; ++u) {
         const float* from = coefficients_[part][u];
         float* to = chosen_[u];
         const int64_t square = (2 * u + part / 2) * (2 * u + part / 2);
         const int64_t first = across_.count(part % 2, band.first - 1 - square);
         std::fill_n(to, vs, 0.f);
-        for (int64_t v = first, end = across_.count(part % 2, band.second - square); v < end; ++v) to[v] = from[v];
+        for (int64_t v = first, end = across_.count(part % 2, band.second - square); v < end; ++v)
+          to[v] = from[v];
       }
       multiply(chosen_, across_.by_frequency[part % 2], us, vs, across_.half, between_);
       multiply(down_.by_pixel[part / 2], between_, down_.half, us, across_.half, parts_[part]);
@@ -144,7 +155,8 @@ class PlaneMasker {
   }
 
  private:
-  static CSU_INLINE void butterflies(float a, float b, float c, float d, float& p, float& q, float& r, float& s) {
+  static CSU_INLINE void butterflies(float a, float b, float c, float d, float& p, float& q,
+                                     float& r, float& s) {
     p = (a + b) + (c + d);
     q = (a - b) + (c - d);
     r = (a + b) - (c + d);
@@ -162,7 +174,8 @@ class PlaneMasker {
       for (int i = 0; i < run.length; ++i) to[run.x + i] = in[i];
     });
   }
-  static void write_row(const View& plane, int64_t y, const float* made, bool keep, const View& out) {
+  static void write_row(const View& plane, int64_t y, const float* made, bool keep,
+                        const View& out) {
     along_row(plane, y, [&](const Run& run, const RunReader& in) {
       RunWriter to(out, run);
       for (int i = 0; i < run.length; ++i) to[i] = keep ? made[run.x + i] : in[i] - made[run.x + i];
@@ -177,7 +190,8 @@ class PlaneMasker {
 
 void dct_mask(Context context, View images, const std::vector<Band>& bands, Views masked) {
   const Basis down(images.size[2]), across(images.size[3]);
-  const int64_t corner = (down.length - 1) * (down.length - 1) + (across.length - 1) * (across.length - 1);
+  const int64_t corner =
+      (down.length - 1) * (down.length - 1) + (across.length - 1) * (across.length - 1);
   int64_t limit = 0;
   for (const auto& [low, high] : bands) limit = std::max(limit, high >= corner ? low - 1 : high);
   const int64_t count = bands.size(), channels = images.size[1];
@@ -190,10 +204,12 @@ void dct_mask(Context context, View images, const std::vector<Band>& bands, View
       };
       const Band band = bands[item % count];
       if (item == begin || item % count == 0) masker.analyse(plane_of(images), limit);
-      masker.synthesise(plane_of(images), band, band.second >= corner, plane_of(masked[item % count]));
+      masker.synthesise(plane_of(images), band, band.second >= corner,
+                        plane_of(masked[item % count]));
     }
   };
-  parallel_ranges(threads_for(context.threads, images.numel() * count), images.size[0] * channels * count, mask_planes);
+  parallel_ranges(threads_for(context.threads, images.numel() * count),
+                  images.size[0] * channels * count, mask_planes);
 }
 
 }  // namespace csu

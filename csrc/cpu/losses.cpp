@@ -57,7 +57,8 @@ void pixel_loss_backward(Context context, int rule, View prediction, View target
     with_rule(rule, [&, lam, share](auto known) {
 #pragma omp simd
       for (int i = 0; i < run.length; ++i) {
-        const auto [of_r, of_u] = loss_gradient(known, p[i] - t[i], us[i], vs[i], lam, share * m[i]);
+        const auto [of_r, of_u] =
+            loss_gradient(known, p[i] - t[i], us[i], vs[i], lam, share * m[i]);
         for_p[i] = of_r;
         for_u[i] = of_u;
       }

@@ -8,7 +8,8 @@ namespace {
 
 // Calls body(run of cells, their pairs, the upper row's pixels, the lower row's).
 template <class Body>
-void for_each_run_of_cells(const Context& context, const View& half, const View& seed, const Body& body) {
+void for_each_run_of_cells(const Context& context, const View& half, const View& seed,
+                           const Body& body) {
   const auto visit = [&](int, const Run& run) {
     const SampleDraws draws(seed, run.n);
     const int64_t first = run.y * half.size[3] + run.x, skipped = first % kCellsPerDraw;
@@ -33,14 +34,17 @@ void neighbour_subsample(Context context, View images, View seed, View first, Vi
 #pragma omp simd
     for (int i = 0; i < run.length; ++i) {
       const float a = top[2 * i], b = top[2 * i + 1], c = bottom[2 * i], d = bottom[2 * i + 1];
-      const auto pick = [&](int corner) { return corner & 2 ? (corner & 1 ? d : c) : (corner & 1 ? b : a); };
+      const auto pick = [&](int corner) {
+        return corner & 2 ? (corner & 1 ? d : c) : (corner & 1 ? b : a);
+      };
       firsts[i] = pick(first_of(pairs[i]));
       seconds[i] = pick(second_of(pairs[i]));
     }
   });
 }
 
-void neighbour_subsample_backward(Context context, View first, View second, View seed, View images) {
+void neighbour_subsample_backward(Context context, View first, View second, View seed,
+                                  View images) {
   for_each_run_of_cells(context, first, seed, [&](Run run, const int* pairs, Run upper, Run lower) {
     const RunReader firsts(first, run), seconds(second, run);
     RunWriter top(images, upper), bottom(images, lower);

@@ -43,7 +43,8 @@ class Numbers {
   const int skipped_;
 };
 
-void draw_photons(const SampleDraws& draws, int64_t first, int length, const float* means, float* photons) {
+void draw_photons(const SampleDraws& draws, int64_t first, int length, const float* means,
+                  float* photons) {
   int few = 0;
   for (int i = 0; i < length; ++i) few += means[i] < kFewPhotons;
   std::fill_n(photons, length, 0.f);

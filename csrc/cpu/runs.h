@@ -19,12 +19,14 @@ struct Run {
 
 // Calls body(part, run) for runs that cover `shape`. `cost` is the work for an element, in copies.
 template <class Body>
-void for_each_run(const View& shape, int threads, const Body& body, int longest = kRunLength, int cost = 1) {
+void for_each_run(const View& shape, int threads, const Body& body, int longest = kRunLength,
+                  int cost = 1) {
   const int64_t per_row = ceil_div(shape.size[3], longest);
   const int64_t runs = shape.size[0] * shape.size[1] * shape.size[2] * per_row;
   const auto share = [&](int part, int64_t begin, int64_t end) {
     const int64_t row = begin / per_row, plane = row / shape.size[2];
-    Run run{plane / shape.size[1], plane % shape.size[1], row % shape.size[2], begin % per_row * longest, 0};
+    Run run{plane / shape.size[1], plane % shape.size[1], row % shape.size[2],
+            begin % per_row * longest, 0};
     for (int64_t index = begin; index < end; ++index) {
       run.length = static_cast<int>(std::min<int64_t>(longest, shape.size[3] - run.x));
       body(part, run);
@@ -115,7 +117,8 @@ class RunWriter {
   float* values_;
 };
 
-inline void copy_view(const View& from, const View& to, int threads) {
+inline void copy_view(View from, View to, int threads) {
+  coalesce({&to, &from});
   for_each_run(to, threads, [&](int, const Run& run) {
     const RunReader in(from, run);
     RunWriter out(to, run);

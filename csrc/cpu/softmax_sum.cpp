@@ -16,7 +16,8 @@ struct Sums {
     for (int64_t branch = 0; branch < branches.count; ++branch) {
       const RunReader value(branches[branch], run), logit(logits[branch], run);
 #pragma omp simd
-      for (int i = 0; i < run.length; ++i) add_branch(value[i], logit[i], peak[i], total[i], sum[i]);
+      for (int i = 0; i < run.length; ++i)
+        add_branch(value[i], logit[i], peak[i], total[i], sum[i]);
     }
   }
 };
@@ -44,7 +45,8 @@ void softmax_weighted_sum_backward(Context context, Views branches, Views logits
       RunWriter for_value(grad_branches[branch], run), for_logit(grad_logits[branch], run);
 #pragma omp simd
       for (int i = 0; i < run.length; ++i) {
-        const auto [of_value, of_logit] = branch_gradient(value[i], logit[i], sums.peak[i], sums.total[i], sums.sum[i], gradient[i]);
+        const auto [of_value, of_logit] = branch_gradient(value[i], logit[i], sums.peak[i],
+                                                          sums.total[i], sums.sum[i], gradient[i]);
         for_value[i] = of_value;
         for_logit[i] = of_logit;
       }

@@ -16,7 +16,8 @@ void blind2unblind_masks(Context context, View images, Views masked) {
   launch_over(context, images, [=] __device__(const Element& at) {
     const float fill = interpolated([&](int dy, int dx) {
       const Element near{at.n, at.c, at.y + dy, at.x + dx};
-      const bool inside = near.y >= 0 && near.y < images.size[2] && near.x >= 0 && near.x < images.size[3];
+      const bool inside =
+          near.y >= 0 && near.y < images.size[2] && near.x >= 0 && near.x < images.size[3];
       return inside ? near.read(images) : 0.f;
     });
     write_masks(masked, at, at.read(images), fill);

@@ -30,9 +30,9 @@ void dct_mask_spectrum(Context context, View spectrum, int64_t width, Band band,
   shape.size[3] = bins;
   launch_over(context, shape, [=] __device__(const Element& at) {
     const Complex* plane = spectrum.as<Complex>() + at.n * height * bins;
-    masked.as<Complex>()[(at.n * height + at.y) * bins + at.x] = masked_bin(
-        plane[at.y * bins + at.x], plane[(height - at.y) % height * bins + at.x],
-        phase(at.y, height), phase(at.x, width), at.y, at.x, height, width, low, high);
+    masked.as<Complex>()[(at.n * height + at.y) * bins + at.x] =
+        masked_bin(plane[at.y * bins + at.x], plane[(height - at.y) % height * bins + at.x],
+                   phase(at.y, height), phase(at.x, width), at.y, at.x, height, width, low, high);
   });
 }
 

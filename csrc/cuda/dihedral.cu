@@ -24,7 +24,8 @@ __device__ void for_each_pixel(const View& images, const Element& corner, bool t
 }
 
 __host__ __device__ int64_t tile_count(const View& images) {
-  return images.size[0] * images.size[1] * ceil_div(images.size[2], kSide) * ceil_div(images.size[3], kSide);
+  return images.size[0] * images.size[1] * ceil_div(images.size[2], kSide) *
+         ceil_div(images.size[3], kSide);
 }
 
 template <bool kSums>
@@ -61,11 +62,13 @@ unsigned blocks_for(const View& images) { return clamp<int64_t>(tile_count(image
 }  // namespace
 
 void dihedral_transforms(Context context, View images, float scale, Views upright, Views turned) {
-  launch(context, blocks_for(images), dihedral_kernel<false>, images, Unflipped(upright, turned), scale);
+  launch(context, blocks_for(images), dihedral_kernel<false>, images, Unflipped(upright, turned),
+         scale);
 }
 
 void dihedral_sum(Context context, Views upright, Views turned, float scale, View images) {
-  launch(context, blocks_for(images), dihedral_kernel<true>, images, Unflipped(upright, turned), scale);
+  launch(context, blocks_for(images), dihedral_kernel<true>, images, Unflipped(upright, turned),
+         scale);
 }
 
 }  // namespace csu

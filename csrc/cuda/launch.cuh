@@ -55,7 +55,9 @@ struct Element {
 
   __device__ Element in_sample(int64_t other) const { return {other, c, y, x}; }
   __device__ float read(const View& view) const { return view.load(view.offset(n, c, y, x)); }
-  __device__ float read_or(const View& view, float absent) const { return view.given() ? read(view) : absent; }
+  __device__ float read_or(const View& view, float absent) const {
+    return view.given() ? read(view) : absent;
+  }
   __device__ void write(const View& view, float value) const {
     view.store(view.offset(n, c, y, x), value);
   }

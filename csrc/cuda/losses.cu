@@ -55,7 +55,8 @@ void pixel_loss(Context context, int rule, View prediction, View target, View u,
   coalesce({&prediction, &target, &u, &v, &mask});
   const dim3 grid = grid_over(prediction, partial_sums.size[0]);
   double2* sums = partial_sums.as<double2>();
-  launch(context, grid, partial_kernel, static_cast<Loss>(rule), prediction, target, u, v, mask, lam, scheduled, sums);
+  launch(context, grid, partial_kernel, static_cast<Loss>(rule), prediction, target, u, v, mask,
+         lam, scheduled, sums);
   launch(context, 1, finish_kernel, sums, static_cast<int>(grid.x * grid.y), loss, weight);
 }
 
@@ -65,9 +66,10 @@ void pixel_loss_backward(Context context, int rule, View prediction, View target
   coalesce({&grad_prediction, &grad_u, &prediction, &target, &u, &v, &mask});
   launch_over(context, grad_prediction, [=] __device__(const Element& at) {
     const float share = grad_loss.load(0) * reciprocal_or_zero(weight.load(0));
-    const LossGradient gradient = loss_gradient(
-        static_cast<Loss>(rule), at.read(prediction) - at.read(target), at.read_or(u, 0.f),
-        at.read_or(v, 0.f), scheduled.given() ? scheduled.load(0) : lam, share * at.read_or(mask, 1.f));
+    const LossGradient gradient =
+        loss_gradient(static_cast<Loss>(rule), at.read(prediction) - at.read(target),
+                      at.read_or(u, 0.f), at.read_or(v, 0.f),
+                      scheduled.given() ? scheduled.load(0) : lam, share * at.read_or(mask, 1.f));
     at.write(grad_prediction, gradient.residual);
     if (grad_u.given()) at.write(grad_u, gradient.u);
   });

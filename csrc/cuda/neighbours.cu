@@ -23,7 +23,8 @@ void neighbour_subsample(Context context, View images, View seed, View first, Vi
   });
 }
 
-void neighbour_subsample_backward(Context context, View first, View second, View seed, View images) {
+void neighbour_subsample_backward(Context context, View first, View second, View seed,
+                                  View images) {
   launch_over(context, first, [=] __device__(const Element& at) {
     const int pair = pair_at(at, first.size[3], seed);
     for (int corner = 0; corner < 4; ++corner) {

@@ -5,7 +5,8 @@ namespace csu {
 namespace {
 
 __device__ float number_for(const SampleDraws& draws, int64_t element, NoiseStream stream) {
-  const RandomWords random = draws[noise_draw(element / kNoiseGroup, element % kNoiseLanes, stream)];
+  const RandomWords random =
+      draws[noise_draw(element / kNoiseGroup, element % kNoiseLanes, stream)];
   const int word = element % kNoiseGroup / kNoiseLanes;
   const uint32_t even = word < 2 ? random.word[0] : random.word[2];
   const uint32_t odd = word < 2 ? random.word[1] : random.word[3];
@@ -16,7 +17,8 @@ __device__ float number_for(const SampleDraws& draws, int64_t element, NoiseStre
 
 __device__ float draw_photons(const SampleDraws& draws, int64_t element, float mean) {
   if (!(mean < kFewPhotons)) return many_photons(mean, number_for(draws, element, kManyPhotons));
-  float left = number_for(draws, element, kFewPhotonsStream), term = bounded_exp(-mean), count = 0.f;
+  float left = number_for(draws, element, kFewPhotonsStream), term = bounded_exp(-mean),
+        count = 0.f;
   for (int number = 1; number <= kMostCounted && left > 0.f; ++number) {
     count_photon(mean, number, left, term, count);
   }

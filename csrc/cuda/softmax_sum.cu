@@ -30,7 +30,9 @@ void softmax_weighted_sum_backward(Context context, Views branches, Views logits
   launch_over(context, grad_fused, [=] __device__(const Element& at) {
     const Sums sums(branches, logits, at);
     for (int64_t branch = 0; branch < branches.count; ++branch) {
-      const BranchGradient gradient = branch_gradient(at.read(branches[branch]), at.read(logits[branch]), sums.peak, sums.total, sums.sum, at.read(grad_fused));
+      const BranchGradient gradient =
+          branch_gradient(at.read(branches[branch]), at.read(logits[branch]), sums.peak, sums.total,
+                          sums.sum, at.read(grad_fused));
       at.write(grad_branches[branch], gradient.value);
       at.write(grad_logits[branch], gradient.logit);
     }

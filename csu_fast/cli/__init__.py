@@ -11,6 +11,7 @@ from csu_fast.errors import InputError, TrainingError
 
 _INTERRUPTED = 130
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_EXISTING = click.Path(exists=True, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
@@ -46,14 +47,29 @@ def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 _budget_options = _options(
     click.option("--time", "seconds", type=float, help="Seconds of training, all stages together."),
     click.option("--steps", type=int, help="Steps of training. The default suits the data."),
-    click.option("--seed", default=0, show_default=True, help="Same seed and steps, same result."),
+    click.option("--seed", type=int, help="Same seed and steps, same result.  [default: 0]"),
     click.option("--device", default="auto", show_default=True, help="auto, cpu or cuda[:N]."),
 )
 _training_options = _options(
-    click.argument("inputs", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)),
+    click.argument("inputs", nargs=-1, required=True, type=_EXISTING),
     _budget_options,
-    click.option("--method", default="csu", show_default=True, help="How to learn."),
-    click.option("--network", default="unet", show_default=True, help="unet or dncnn."),
+    click.option(
+        "--method",
+        help="csu (the default), laine, n2v, n2v2, struct-n2v, nbr, b2ub, r2r, noisier2noise, n2n"
+        " or supervised.",
+    ),
+    click.option("--network", help="unet (the default), dncnn, b2ub-unet or nbr-unet."),
+    click.option(
+        "--cyclic-shift", help="A second stage after the method: none, paper or corrected."
+    ),
+    click.option(
+        "--targets", type=_EXISTING, help="For paired methods: files of the inputs' names."
+    ),
+    click.option("--teacher", type=_FILE, help="A model or published weights to learn from."),
+    click.option("--bayer", is_flag=True, default=None, help="The images are raw Bayer mosaics."),
+    click.option("--preset", help="paper-srgb, paper-grey or paper-raw."),
+    click.option("--config", type=_FILE, help="A TOML file of settings."),
+    click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any setting."),
     click.option("--axes", help="Axes such as TZCYX, in place of those that the files state."),
     click.option("--overwrite", is_flag=True, help="Replace existing results."),
 )
@@ -70,6 +86,7 @@ _training_options = _options(
     help="same, float32, or auto: the same unless rounding would spoil the result.",
 )
 @click.option("--ensemble", default="none", show_default=True, help="none, or flips: 8 passes.")
+@click.option("--white", type=float, help="The value of white, for a model of a fixed scale.")
 def denoise(**options: Any) -> None:
     """Learn from noisy TIFF and PNG files or folders, then denoise them."""
     from csu_fast.cli.denoise import denoise_files
@@ -95,13 +112,36 @@ def train(**options: Any) -> None:
 
 
 @main.command()
+@click.argument("result", type=_EXISTING)
+@click.argument("reference", type=_EXISTING)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option(
+    "--peak", type=click.FloatRange(0, min_open=True), help="White. By default, by dtype."
+)
+@click.option(
+    "--round/--no-round", "rounded", default=True, help="To an integer reference's steps."
+)
+@click.option(
+    "--window", type=click.Choice(["gaussian", "box"]), default="gaussian", help="SSIM's."
+)
+def evaluate(**options: Any) -> None:
+    """Score a result, or a folder of them, against references of the same names."""
+    from csu_fast.cli.evaluate import evaluate_files
+
+    raise SystemExit(evaluate_files(**options))
+
+
+@main.command()
 @click.argument("file", required=False, type=_FILE)
-def info(file: Path | None) -> None:
+@click.option("--check", is_flag=True, help="Hold every kernel to its reference on this device.")
+def info(file: Path | None, check: bool) -> None:
     """Show the device and back ends, or what an image or model holds."""
-    from csu_fast.cli.info import describe
+    from csu_fast.cli.info import check_device, describe
 
     for line in describe(file):
         click.echo(line)
+    if check:
+        raise SystemExit(check_device())
 
 
 @main.command()

@@ -7,14 +7,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from csu_fast.cli.job import Job, check_writable, checking_the_call, find_inputs
+from csu_fast.cli.job import Job, Request, check_writable, checking_the_call, find_inputs
 from csu_fast.errors import InputError
 from csu_fast.inference.model import Model, load
 from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.formats import FORMATS, Found, format_of, open_image
 from csu_fast.io.image_file import Result, replacing
+from csu_fast.training.job import TrainingJob
 from csu_fast.training.loop import Training
-from csu_fast.training.settings import Settings
 from csu_fast.training.survey import Surveyed
 
 EXTRAS = "csu-fast"  # the folder, under the output, for all that is not a result
@@ -28,22 +28,25 @@ def denoise_files(
     axes: str | None = None,
     dtype: str = "auto",
     ensemble: str = "none",
+    white: float | None = None,
     overwrite: bool = False,
     **training_options: Any,
 ) -> int:
     with checking_the_call():
-        job, settings = Job(device), Settings(**training_options)
-        options = PredictionOptions(ensemble, dtype=dtype)
-        if model is not None and (settings.steps or settings.seconds):
-            raise ValueError("--model skips learning, so it takes no --time or --steps")
+        job, request = Job(device), Request(**training_options)
+        options = PredictionOptions(ensemble, dtype=dtype, white=white)
+        if model is not None and (idle := set(request.given) - {"seed", "bayer"}):
+            names = ", ".join(sorted(idle)).replace("seconds", "time")
+            raise ValueError(f"--model skips learning, so it takes no {names}")
+        denoiser = load(model, job.device) if model else None
+        bayer = request.settings.bayer or bool(denoiser and denoiser.takes_mosaics)
         if any(given.resolve() == output.resolve() for given in inputs):
             raise InputError(output, "is an input; give the results a folder of their own")
-        files = find_inputs(inputs, outside=output)
+        files = find_inputs(inputs, bayer, outside=output)
         _check_destinations(files, output)
         check_writable(output)
-        denoiser = load(model, job.device) if model else None
 
-    surveyed = job.survey(files, axes)
+    surveyed = job.survey(files, axes, bayer)
     pending = [
         found
         for found in surveyed
@@ -54,7 +57,7 @@ def denoise_files(
     if not pending:
         return job.exit_status
     if denoiser is None:
-        denoiser = _learn(job, list(surveyed.values()), settings, output / EXTRAS, overwrite)
+        denoiser = _learn(job, request.job(surveyed, job.device), output / EXTRAS, overwrite)
 
     total = sum(one.pixels * one.plane_shape[0] for f in pending for one in surveyed[f].series)
     done = written = 0
@@ -96,11 +99,9 @@ def _check_destinations(files: Sequence[Found], output: Path) -> None:
                 raise InputError(destination, f"both {other.path} and {found.path} would go here")
 
 
-def _learn(
-    job: Job, inputs: Sequence[Surveyed], settings: Settings, folder: Path, overwrite: bool
-) -> Model:
+def _learn(job: Job, planned: TrainingJob, folder: Path, overwrite: bool) -> Model:
     """Trains, unless this very job left a model. The models of other jobs are kept."""
-    training = Training(inputs, settings, job.device, on_error=job.fail)
+    training = Training(planned, on_error=job.fail)
     for number in itertools.count(1):
         target = folder / ("model.safetensors" if number == 1 else f"model-{number}.safetensors")
         if overwrite or not target.exists():
@@ -109,10 +110,10 @@ def _learn(
             earlier = load(target, job.device)
         except InputError:
             continue
-        if earlier.config.get("fingerprint") == training.fingerprint:
+        if earlier.config.get("fingerprint") == planned.fingerprint:
             job.say(f"Using {target}, which was trained on these files with these settings.")
             return earlier
-    training.checkpoint = folder / f"checkpoint-{training.fingerprint}.safetensors"
+    training.checkpoint = folder / f"checkpoint-{planned.fingerprint}.safetensors"
     if training.checkpoint.exists():
         job.say(f"Continuing from {training.checkpoint}")
         training.resume()
@@ -133,11 +134,14 @@ def _denoise_file(
             advance(block.size)
             yield block
 
-    with open_image(found.path, surveyed.axes) as file:
+    with open_image(found.path, surveyed.axes, surveyed.bayer) as file:
         results, widened = [], False
         for series, summary in zip(file.series, surveyed.series, strict=True):
             dtype = options.result_dtype(series, summary.calibration)
-            blocks = model.predictor(series, options).blocks(series, summary.calibration, dtype)
+            predictor = model.predictor(
+                series.name, series.plane_shape[0], series.dtype, summary.calibration, options
+            )
+            blocks = predictor.blocks(series, dtype)
             results.append(Result(dtype, counted(blocks)))
             widened |= dtype != series.dtype
         target = _destinations(found, output)[widened]

@@ -2,17 +2,22 @@
 
 import contextlib
 import os
+import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 import rich.console
 import rich.progress
+import torch
 
 from csu_fast.errors import InputError
 from csu_fast.inference.devices import describe_device, resolve_device
 from csu_fast.inference.model import Model
-from csu_fast.io.formats import FORMATS, Found, find_images, open_image
+from csu_fast.io.formats import FORMATS, Found, find_images, open_image, pair_files
+from csu_fast.training.config import configure
+from csu_fast.training.job import TrainingJob
 from csu_fast.training.loop import Training
 from csu_fast.training.survey import Surveyed, summarise
 
@@ -33,10 +38,32 @@ def check_writable(folder: Path) -> None:
         raise InputError(folder, "is not a folder that can be written to")
 
 
-def find_inputs(inputs: Sequence[Path], outside: Path | None = None) -> list[Found]:
-    if found := find_images(inputs, outside):
+def find_inputs(inputs: Sequence[Path], bayer: bool, outside: Path | None = None) -> list[Found]:
+    if found := find_images(inputs, outside, bayer):
         return found
     raise InputError(", ".join(map(str, inputs)), f"no images found ({', '.join(FORMATS)})")
+
+
+class Request:
+    """The command line's training options."""
+
+    def __init__(self, assignments: Sequence[str] = (), **options: Any) -> None:
+        for assignment in assignments:
+            name, _, text = assignment.partition("=")
+            try:
+                options |= tomllib.loads(assignment)
+            except tomllib.TOMLDecodeError:
+                options[name] = text  # a string needs no quotes
+        self.given = [name for name, value in options.items() if value is not None]
+        self.settings, self._targets, self._teacher = configure(**options)
+
+    def job(self, surveyed: dict[Found, Surveyed], device: torch.device) -> TrainingJob:
+        with checking_the_call():
+            sources = list(surveyed.values())
+            if self._targets is not None:
+                pairs = pair_files(list(surveyed), Path(self._targets), self.settings.bayer)
+                sources = [one.paired_with(pairs[found]) for found, one in surveyed.items()]
+            return TrainingJob(sources, self.settings, device, self._teacher)
 
 
 class Job:
@@ -76,7 +103,9 @@ class Job:
             yield lambda note, done: bar.update(task, description=note, completed=done)
             bar.update(task, description="", completed=1)
 
-    def survey(self, files: Sequence[Found], axes: str | None) -> dict[Found, Surveyed]:
+    def survey(
+        self, files: Sequence[Found], axes: str | None, bayer: bool
+    ) -> dict[Found, Surveyed]:
         """Reads every header and names the bad files. A set of files counts once, as its first."""
         surveyed, errors = {}, {}
         claimed: set[Path] = set()
@@ -84,8 +113,8 @@ class Job:
             if found.path.resolve() in claimed:
                 continue
             try:
-                with open_image(found.path, axes) as file:
-                    surveyed[found] = Surveyed(found.path, axes, summarise(file.series))
+                with open_image(found.path, axes, bayer) as file:
+                    surveyed[found] = Surveyed(found.path, axes, bayer, summarise(file.series))
                     claimed |= file.companions
             except InputError as error:
                 errors[found] = error

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from csu_fast.cli.job import Job, check_writable, checking_the_call, find_inputs
+from csu_fast.cli.job import Job, Request, check_writable, checking_the_call, find_inputs
 from csu_fast.errors import InputError
 from csu_fast.training.loop import Training
-from csu_fast.training.settings import Settings
 
 
 def train_model(
@@ -21,8 +20,8 @@ def train_model(
 ) -> int:
     checkpoint = output.with_name(f"{output.stem}.checkpoint.safetensors")
     with checking_the_call():
-        job, settings = Job(device), Settings(**training_options)
-        files = find_inputs(inputs)
+        job, request = Job(device), Request(**training_options)
+        files = find_inputs(inputs, request.settings.bayer)
         check_writable(output.parent)
         if output.resolve() in {found.path.resolve() for found in files}:
             raise InputError(output, "is one of the inputs")
@@ -32,8 +31,8 @@ def train_model(
             raise InputError(checkpoint, "exists; give --resume, or --overwrite to start again")
         if resume and not checkpoint.exists():
             raise InputError(checkpoint, "does not exist, so there is nothing to resume")
-    if surveyed := list(job.survey(files, axes).values()):
-        training = Training(surveyed, settings, job.device, checkpoint, on_error=job.fail)
+    if surveyed := job.survey(files, axes, request.settings.bayer):
+        training = Training(request.job(surveyed, job.device), checkpoint, on_error=job.fail)
         if resume:
             with checking_the_call():
                 training.resume()

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from csu_fast.engine import passes
-from csu_fast.engine.plan import Plan, Plans
-from csu_fast.engine.recording import CPU, Recorder, this_thread
+from csu_fast.engine.gpu import GpuEngine, measured_wins
+from csu_fast.engine.plan import CpuEngine
+from csu_fast.engine.recording import Engine, Recorder, this_thread
 from csu_fast.engine.rules import CONVOLUTION_RULES, RULES
 from csu_fast.ops import backends
 
@@ -51,14 +51,10 @@ class Accelerated:
         """What the latest call ran on the engine, and what on PyTorch, in order."""
         lines = []
         for entry in self._runner().history:
-            if isinstance(entry, Plan):
-                copies = ("read", "write")
-                layers = [
-                    one for one in entry.forward.layers if one.steps or one.kind not in copies
-                ]
-                lines += [f"engine: {passes.describe(layer)}" for layer in layers]
-            else:
+            if callable(entry):
                 lines.append(f"torch:  {getattr(entry, '__name__', entry)}")
+            else:
+                lines += [f"engine: {line}" for line in entry.describe()]
         return "\n".join(lines) or "Nothing has run on the engine."
 
     def _runner(self) -> "_Runner":
@@ -89,13 +85,19 @@ def _being_traced() -> bool:
 
 class _Runner:
     def __init__(self) -> None:
-        self.plans = Plans()
+        self.cpu = CpuEngine()
         self.history: list[Any] = []
         self.at_once = False
         self.modes_seen: set[tuple[bool, bool]] = set()
 
     def run(self, module: Any, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
-        if backends.kernels_for(CPU) is None or not all(one.is_cpu for one in inputs):
+        device = next((one.device for one in inputs if not one.is_cpu), self.cpu.device)
+        engine: Engine
+        if wins := measured_wins(device):
+            engine = GpuEngine(device, wins)
+        elif device.type == "cpu" and backends.kernels_for(device):
+            engine = self.cpu
+        else:
             self.history = []
             return forward()
         mode = module.training, torch.is_grad_enabled()
@@ -103,7 +105,7 @@ class _Runner:
         self.modes_seen.add(mode)
         versions = _versions(inputs)
         try:
-            return self._record(forward, inputs)
+            return self._record(engine, forward, inputs)
         except RuntimeError as error:
             if self.at_once or not this_thread.escaped:
                 raise
@@ -114,13 +116,12 @@ class _Runner:
                 raise RuntimeError(message) from error
         if undo is not None:
             undo()
-        return self._record(forward, inputs)
+        return self._record(engine, forward, inputs)
 
-    def _record(self, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
-        kernels = backends.kernels_for(CPU)
-        assert kernels is not None
-        rules = CONVOLUTION_RULES if self.at_once else RULES
-        recorder = Recorder(rules, self.plans, kernels, self.at_once)
+    def _record(self, engine: Engine, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
+        cpu_rules = CONVOLUTION_RULES if self.at_once else RULES
+        rules = engine.rules if isinstance(engine, GpuEngine) else cpu_rules
+        recorder = Recorder(rules, engine, self.at_once)
         this_thread.recording, this_thread.escaped = True, False
         try:
             with recorder:
@@ -130,7 +131,7 @@ class _Runner:
         planar = all(one.is_contiguous() for one in inputs)
         recorder.flush(torch.contiguous_format if planar else torch.channels_last)
         self.history = recorder.history
-        if planar and not all(isinstance(entry, Plan) for entry in recorder.history):
+        if planar and (engine is not self.cpu or any(map(callable, recorder.history))):
             return pytree.tree_map_only(Tensor, _planar, result)
         return result
 

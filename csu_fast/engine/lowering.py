@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn import functional as F
 
 from csu_fast.engine.graph import Graph, Image, Op, Pair, Shape, Taps, span, spread_out
@@ -138,17 +139,24 @@ def interpolate(
     return graph.resample(image, *taps) if taps else image
 
 
-def average_pool(graph: Graph, shape: Shape, image: Image, cell: Pair) -> Image:
-    taps = []
-    for length, side in zip(shape[2:], cell, strict=True):
-        inputs = span(length * side)
-        taps.append(Taps.of(length, inputs // side, inputs, 1 / side))
+def _cells(count: int, side: int, stride: int) -> NDArray:
+    """The inputs of each pooled output in turn."""
+    return (span(count)[:, None] * stride + span(side)).ravel()
+
+
+def average_pool(graph: Graph, shape: Shape, image: Image, cell: Pair, stride: Pair) -> Image:
+    taps = (
+        Taps.of(count, span(count).repeat(side), _cells(count, side, step), 1 / side)
+        for count, side, step in zip(shape[2:], cell, stride, strict=True)
+    )
     return graph.resample(image, *taps)
 
 
-def max_pool(graph: Graph, shape: Shape, image: Image) -> Image:
-    covered = graph.joined(image).window((0, 2 * shape[2]), (0, 2 * shape[3]))
-    return graph.add("max_pool", shape, covered)
+def max_pool(graph: Graph, shape: Shape, image: Image, stride: Pair) -> Image:
+    image = graph.joined(image)
+    for axis in 2, 3:
+        image = image.take(axis, _cells(shape[axis], 2, stride[axis - 2]))
+    return graph.add("max_pool", shape, image)
 
 
 def pixel_shuffle(graph: Graph, _: Shape, image: Image, factor: int) -> Image:

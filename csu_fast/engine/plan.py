@@ -11,19 +11,18 @@ from csu_fast.engine import passes
 from csu_fast.engine.gradients import Backward, dependence
 from csu_fast.engine.graph import Graph, Image, Layer, Shape
 from csu_fast.engine.memory import Pool, allocate
+from csu_fast.ops import backends
 
 # The lowering, the result's shape, the numbers of the calls that made its images, and the rest.
 Call = tuple[Callable[..., Image], Shape, tuple[int, ...], tuple[Any, ...]]
 
 
 class Signature(NamedTuple):
-    """All that a plan depends on."""
+    """A run of recorded calls."""
 
     calls: tuple[Call, ...]
     results: tuple[int, ...]  # the numbers of the calls whose results are wanted
     requires_grad: tuple[bool, ...]  # for each tensor
-    kernels: ModuleType
-    threads: int
 
 
 class Workspace:
@@ -32,9 +31,9 @@ class Workspace:
 
 
 class Program:
-    def __init__(self, layers: Sequence[Layer], signature: Signature) -> None:
+    def __init__(self, layers: Sequence[Layer], kernels: ModuleType, threads: int) -> None:
         self.layers = passes.fused(layers)
-        self.native = signature.kernels.Program(self.layers, signature.threads)
+        self.native = kernels.Program(self.layers, threads)
         self._weights = torch.from_numpy(allocate(self.native.kept_floats + 1))
 
     def run(self, space: Workspace, saved: Tensor | None, tensors: list[Tensor | None]) -> None:
@@ -42,7 +41,9 @@ class Program:
 
 
 class Plan:
-    def __init__(self, signature: Signature, workspace: Workspace) -> None:
+    def __init__(
+        self, signature: Signature, kernels: ModuleType, threads: int, workspace: Workspace
+    ) -> None:
         self.workspace = workspace
         graph, images = Graph(), list[Image]()
         for lower, shape, operands, constants in signature.calls:
@@ -64,8 +65,14 @@ class Plan:
         for source in (source for layer in backward for source in layer.reads()):
             source.value.saved = source.value in made
         self.weights = sorted({one.tensors[0] for one in backward if one.kind == "convolution"})
-        self.forward = Program(layers, signature)
-        self.backward = Program(backward, signature) if backward else None
+        self.forward = Program(layers, kernels, threads)
+        self.backward = Program(backward, kernels, threads) if backward else None
+
+    def describe(self) -> list[str]:
+        layers = self.forward.layers
+        return [
+            passes.describe(one) for one in layers if one.steps or one.kind not in ("read", "write")
+        ]
 
     def run(self, tensors: Sequence[Tensor], layouts: Sequence[torch.memory_format]) -> Any:
         if self.backward is None:
@@ -127,21 +134,24 @@ class _Differentiable(torch.autograd.Function):
         return None, None, *(g if at in reached else None for at, g in enumerate(found))
 
 
-class Plans:
-    """The latest few plans for each run of calls in a module's forward pass."""
+class CpuEngine:
+    """Keeps the latest few plans for each run of calls in a module's forward pass."""
 
+    device = torch.device("cpu")
     _SHAPES_KEPT = 4
 
     def __init__(self) -> None:
         self._workspace = Workspace()
-        self._by_place: dict[int, dict[Signature, Plan]] = {}
+        self._by_place: dict[int, dict[Any, Plan]] = {}
 
-    def get(self, place: int, signature: Signature) -> Plan:
-        recent = self._by_place.setdefault(place, {})
-        plan = recent.pop(signature, None)
+    def plan(self, place: int, signature: Signature) -> Plan:
+        recent, kernels = self._by_place.setdefault(place, {}), backends.kernels_for(self.device)
+        assert kernels is not None
+        key = signature, kernels, torch.get_num_threads()
+        plan = recent.pop(key, None)
         if plan is None:
             for oldest in list(recent)[: 1 - self._SHAPES_KEPT]:
                 recent.pop(oldest, None)
-            plan = Plan(signature, self._workspace)
-        recent[signature] = plan
+            plan = Plan(*key, self._workspace)
+        recent[key] = plan
         return plan

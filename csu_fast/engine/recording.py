@@ -7,8 +7,7 @@ are. A deferred tensor that is still referenced when the calls run turns into th
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -16,15 +15,21 @@ from torch.overrides import TorchFunctionMode
 
 from csu_fast.engine import lowering
 from csu_fast.engine.graph import ABSENT, Shape
-from csu_fast.engine.plan import Call, Plan, Plans, Signature
+from csu_fast.engine.plan import Call, Signature
 
 Rule = Callable[..., Any]  # takes the recorder and a torch call's arguments; None declines
 
-CPU = torch.device("cpu")
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cuda")),
     *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.is_floating_point),
 }
+
+
+class Engine(Protocol):
+    device: torch.device
+
+    def plan(self, place: int, signature: Signature) -> Any:
+        """For the `place`th run of calls: an object with the `run` and `describe` of a `Plan`."""
 
 
 class _ThreadState(threading.local):
@@ -81,18 +86,17 @@ def image_shape(tensor: Any) -> Shape | None:
 
 
 class Recorder(TorchFunctionMode):
-    """Args:
-    at_once: run each recorded call before returning, so that nothing can escape.
+    """Records calls by `rules`, and runs them on the plans of `engine`.
+
+    With `at_once`, each recorded call runs before it returns, so that nothing can escape.
     """
 
-    def __init__(
-        self, rules: Mapping[Any, Rule], plans: Plans, kernels: ModuleType, at_once: bool
-    ) -> None:
+    def __init__(self, rules: Mapping[Any, Rule], engine: Engine, at_once: bool) -> None:
         super().__init__()
-        self._rules, self._plans, self._kernels, self._at_once = rules, plans, kernels, at_once
+        self._rules, self._engine, self._at_once = rules, engine, at_once
         self._hooks = _saving_hooks()
         self._place = 0
-        self.history: list[Plan | Any] = []  # with the torch functions run between the plans
+        self.history: list[Any] = []  # the plans run, and the torch functions between them
         self._clear()
 
     def _clear(self) -> None:
@@ -151,6 +155,7 @@ class Recorder(TorchFunctionMode):
         images: Iterable[Tensor],
         *constants: Any,
         into: Any = None,
+        dtype: torch.dtype = torch.float32,
     ) -> Deferred:
         """Notes a call and returns its result, which is `into` for a call that works in place."""
         if not self._calls:
@@ -159,7 +164,9 @@ class Recorder(TorchFunctionMode):
             raise Escaped
         operands = tuple([x.number if type(x) is Deferred else self._reading(x) for x in images])
         if into is None:
-            into = Tensor._make_wrapper_subclass(Deferred, shape, dtype=torch.float32, device=CPU)
+            into = Tensor._make_wrapper_subclass(
+                Deferred, shape, dtype=dtype, device=self._engine.device
+            )
             into.sizes = shape
             self._pending.append(weakref.ref(into))
         into.number = len(self._calls)
@@ -186,10 +193,8 @@ class Recorder(TorchFunctionMode):
             calls,
             tuple(one.number for one in results),
             tuple([self._with_grad and tensor.requires_grad for tensor in tensors]),
-            self._kernels,
-            torch.get_num_threads(),
         )
-        plan = self._plans.get(self._place, signature)
+        plan = self._engine.plan(self._place, signature)
         self._place += 1
         self.history.append(plan)
         layouts = [

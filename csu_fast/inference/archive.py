@@ -35,10 +35,25 @@ class Archive:
             "networks": {name: networks.describe(net) for name, net in self.networks.items()},
             "record": self.record,
         }
-        tensors = {key: value.cpu().contiguous() for key, value in tensors.items()}
+        tensors = {key: value.to("cpu", copy=True).contiguous() for key, value in tensors.items()}
         with replacing(path) as temporary:
             metadata = {_HEADER_KEY: json.dumps(header)}
             temporary.write_bytes(safetensors.torch.save(tensors, metadata))
+
+
+def is_safetensors(path: Path) -> bool:
+    """By content, since a model may be saved under any name."""
+    with path.open("rb") as file:
+        return not file.read(4).startswith((b"PK\x03\x04", b"\x80\x02\x8a\x0a"))
+
+
+def is_archive(path: Path) -> bool:
+    """False for other people's weights, as safetensors or as PyTorch saves them."""
+    with reading(path):
+        if not is_safetensors(path):
+            return False
+        with safetensors.safe_open(path, "pt") as file:
+            return _HEADER_KEY in (file.metadata() or {})
 
 
 def read_archive(path: Path, kind: str | None = None) -> Archive:

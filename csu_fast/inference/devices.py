@@ -37,12 +37,15 @@ def free_memory(device: torch.device) -> int:
     return psutil.virtual_memory().available
 
 
-def bfloat16_is_faster(device: torch.device) -> bool:
+def training_dtype(device: torch.device) -> torch.dtype:
     """Decided from the hardware's features, never from a timing, so that seeded runs repeat."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return (
+            torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+        )
     # The engine's float32 beats PyTorch's bfloat16.
-    return backends.kernels_for(device) is None and torch.cpu._is_avx512_bf16_supported()
+    on_pytorch = device.type == "cpu" and backends.kernels_for(device) is None
+    return torch.bfloat16 if on_pytorch and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
 @contextlib.contextmanager

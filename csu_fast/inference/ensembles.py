@@ -5,19 +5,19 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Denoiser = Callable[[Tensor], Tensor]
+from csu_fast import ops
+
+Pass = Callable[[Tensor], Tensor]
 
 
-def _single_pass(denoiser: Denoiser, images: Tensor) -> Tensor:
-    return denoiser(images)
+def _single_pass(denoise: Pass, images: Tensor) -> Tensor:
+    return denoise(images)
 
 
-def _mean_of_flips(denoiser: Denoiser, images: Tensor) -> Tensor:
-    total = torch.zeros_like(images)
-    for source, target in (images, total), (images.mT, total.mT):
-        for dims in (), (2,), (3,), (2, 3):
-            target += denoiser(source.flip(dims)).flip(dims)
-    return total / 8
+def _mean_of_flips(denoise: Pass, images: Tensor) -> Tensor:
+    # A mode at a time, so that it needs the memory of one pass.
+    stacks = (torch.stack([*map(denoise, modes)]) for modes in ops.dihedral_transforms(images))
+    return ops.dihedral_mean(*stacks)
 
 
 ENSEMBLES = {"none": _single_pass, "flips": _mean_of_flips}

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,16 +12,20 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from csu_fast.engine import accelerate
 from csu_fast.errors import InputError
-from csu_fast.inference.archive import Archive, read_archive
+from csu_fast.inference.archive import Archive, is_archive, read_archive
+from csu_fast.inference.denoiser import Denoiser
 from csu_fast.inference.devices import resolve_device
 from csu_fast.inference.predictor import PredictionOptions, Predictor
-from csu_fast.io.series import Series, array_series
+from csu_fast.inference.published import read_published
+from csu_fast.io.bayer import packed, unpack
+from csu_fast.io.series import array_series
 from csu_fast.networks import Network
-from csu_fast.noise.calibration import calibrate
+from csu_fast.noise.calibration import Calibration, calibrate, natural_white
 
 Image = TypeVar("Image", NDArray, Tensor)
+
+_NATURAL = "natural"  # as a model's white: each image's own, by `natural_white`
 
 
 def as_numpy(image: ArrayLike | Tensor) -> NDArray:
@@ -34,7 +38,7 @@ class Model:
     """What `csu_fast.train` and `csu_fast.load` return.
 
     Attributes:
-        networks: a network for grey planes ("grey"), one for colour planes ("colour"), or both.
+        networks: one for each kind of plane that it learnt from: "grey", "colour" or "raw".
         config: how it was trained, including the steps that it took.
         noise: the noise found in the training data, by series and channel.
     """
@@ -52,14 +56,35 @@ class Model:
         self.device = device
         for network in self.networks.values():
             network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._accelerated = {kind: accelerate(network) for kind, network in self.networks.items()}
+        readout = config.get("readout")
+        self._denoisers = {kind: Denoiser(one, readout) for kind, one in self.networks.items()}
 
-    def predictor(self, series: Series, options: PredictionOptions) -> Predictor:
-        networks = self._accelerated
-        network = networks.get(plane_kind(series.plane_shape[0]), networks.get("grey"))
-        if network is None:
-            raise InputError(series.name, "is grey, but the model was trained on colour images")
-        return Predictor(network, self.device, options)
+    @property
+    def takes_mosaics(self) -> bool:
+        """Whether it reads every grey image as a Bayer mosaic."""
+        return set(self.networks) == {"raw"}
+
+    def predictor(
+        self,
+        name: str,
+        channels: int,
+        dtype: np.dtype,
+        calibration: Sequence[Calibration],
+        options: PredictionOptions | None = None,
+    ) -> Predictor:
+        """For one series."""
+        kind, options = plane_kind(channels), options or PredictionOptions()
+        denoiser = self._denoisers.get(kind, self._denoisers.get("grey"))
+        if denoiser is None:
+            known = " and ".join(self.networks)
+            raise InputError(name, f"is {kind}, but the model was trained on {known} images")
+        if white := self.config.get("white"):
+            if white == _NATURAL:
+                white = options.white or natural_white(name, dtype, calibration)
+            calibration = [
+                dataclasses.replace(one, white=options.white or white) for one in calibration
+            ]
+        return Predictor(denoiser, calibration, self.device, options)
 
     def predict(
         self,
@@ -71,6 +96,7 @@ class Model:
         dtype: str = "auto",
         offset: float | None = None,
         noise: float | None = None,
+        white: float | None = None,
     ) -> Image:
         """Denoises an array or tensor, and returns one of the same kind and shape.
 
@@ -82,23 +108,31 @@ class Model:
             dtype: "same", "float32", or "auto": the same unless rounding would spoil the result.
             offset, noise: the mean and the noise's standard deviation, in place of estimates from
                 `noisy`. Give both to treat the separate frames of one recording alike.
+            white: for published weights and other models of a fixed scale, the value of white.
         """
         if noise is not None and not noise >= 0:
             raise ValueError(f"noise must not be negative, not {noise}")
-        series = array_series(as_numpy(noisy), axes)
-        predictor = self.predictor(series, PredictionOptions(ensemble, tile, dtype))
+        options = PredictionOptions(ensemble, tile, dtype, white)
+        series = mosaic = array_series(as_numpy(noisy), axes)
+        if self.takes_mosaics:
+            series = packed(mosaic)
         given: dict[str, Any] = {
             name: np.full((series.plane_shape[0], 1, 1), float(value))
             for name, value in {"offset": offset, "noise": noise}.items()
             if value is not None
         }
         calibration = [dataclasses.replace(group, **given) for group in calibrate(series)]
-        result = np.empty(series.shape, predictor.options.result_dtype(series, calibration))
+        predictor = self.predictor(
+            series.name, series.plane_shape[0], series.dtype, calibration, options
+        )
+        result = np.empty(series.shape, options.result_dtype(series, calibration))
         if dtype == "auto" and result.dtype != series.dtype:
             warnings.warn("returning float32: rounding would spoil this result", stacklevel=2)
-        blocks = predictor.blocks(series, calibration, result.dtype)
+        blocks = predictor.blocks(series, result.dtype)
         for (lead, _), block in zip(series.blocks(), blocks, strict=True):
             result[lead] = block
+        if series.packed:
+            result = unpack(result, mosaic.shape[-2:])
         if not isinstance(noisy, Tensor):
             return result
         keeps_dtype = noisy.is_floating_point() and dtype != "float32"
@@ -111,11 +145,16 @@ class Model:
 
 
 def plane_kind(channels: int) -> str:
-    return "grey" if channels == 1 else "colour"
+    return {1: "grey", 3: "colour", 4: "raw"}[channels]
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "auto") -> Model:
-    """Reads a model that `Model.save` wrote. Nothing in the file is executed."""
+    """Reads a model that `Model.save` wrote, or published DnCNN weights. Nothing is executed."""
+    if not is_archive(Path(path)):
+        network = read_published(Path(path))
+        if network.channels not in (1, 3):
+            raise InputError(path, f"is a DnCNN for {network.channels} channels, not 1 or 3")
+        return Model([network], {"white": _NATURAL}, [], resolve_device(device))
     archive = read_archive(Path(path), "model")
     record = archive.record
     return Model(

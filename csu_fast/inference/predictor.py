@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from csu_fast.inference.denoiser import Denoiser
 from csu_fast.inference.devices import full_precision
 from csu_fast.inference.ensembles import ENSEMBLES
 from csu_fast.inference.gaps import fill_gaps
-from csu_fast.inference.tiling import pixels_that_fit, run_tiled
+from csu_fast.inference.tiling import run_tiled
 from csu_fast.io.series import Series
-from csu_fast.networks import Network
 from csu_fast.noise.calibration import Calibration
 
 DTYPE_RULES = ("auto", "same", "float32")
@@ -29,13 +29,15 @@ class PredictionOptions:
     ensemble: str = "none"
     tile: int | None = None
     dtype: str = "auto"
+    white: float | None = None
 
     def __post_init__(self) -> None:
         for name, known in ("ensemble", ENSEMBLES), ("dtype", DTYPE_RULES):
             if (value := getattr(self, name)) not in known:
                 raise ValueError(f"{name} must be {' or '.join(known)}, not {value!r}")
-        if self.tile is not None and self.tile < 1:
-            raise ValueError(f"tile must be positive, not {self.tile}")
+        for name in "tile", "white":
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise ValueError(f"{name} must be positive, not {value}")
 
     def result_dtype(self, series: Series, calibration: Sequence[Calibration]) -> np.dtype:
         spoilt = series.dtype.kind != "f" and not all(c.survives_rounding for c in calibration)
@@ -54,43 +56,39 @@ def _store(values: NDArray, target: NDArray) -> None:
 
 @dataclass(frozen=True)
 class Predictor:
-    network: Network
+    denoiser: Denoiser
+    calibration: Sequence[Calibration]  # of each group of one series
     device: torch.device
     options: PredictionOptions
 
-    def blocks(
-        self, series: Series, calibration: Sequence[Calibration], dtype: np.dtype
-    ) -> Iterator[NDArray]:
+    def blocks(self, series: Series, dtype: np.dtype) -> Iterator[NDArray]:
         """The denoised blocks in storage order. Reads only as far as it has been asked."""
-        pixels = min(_BATCH_PIXELS[self.device.type], pixels_that_fit(self.network, self.device))
-        batch = max(1, pixels // math.prod(series.plane_shape))
+        batch = max(1, _BATCH_PIXELS[self.device.type] // math.prod(series.plane_shape))
         source = series.blocks()
         while blocks := list(itertools.islice(source, batch)):
             # Alpha and noiseless channels keep the value they are given here.
             results = [block.astype(dtype) for _, block in blocks]
             planes = [
-                (calibration[group], noisy, target)
+                (group, noisy, target)
                 for (lead, block), result in zip(blocks, results, strict=True)
                 for (group, noisy), (_, target) in zip(
                     series.planes_in(lead, block), series.planes_in(lead, result), strict=True
                 )
-                if calibration[group].has_noise
+                if self.calibration[group].has_noise
             ]
             for start in range(0, len(planes), batch):
-                self._denoise_planes(planes[start : start + batch])
+                self.denoise_planes(planes[start : start + batch])
             yield from results
 
-    def _denoise_planes(self, planes: Sequence[tuple[Calibration, NDArray, NDArray]]) -> None:
-        stack = np.stack([calibration.normalise(noisy) for calibration, noisy, _ in planes])
+    def denoise_planes(self, planes: Sequence[tuple[int, NDArray, NDArray]]) -> None:
+        """Each is a group's number, a noisy plane, and the array that takes its result."""
+        stack = np.stack([self.calibration[group].normalise(noisy) for group, noisy, _ in planes])
         # A grey network takes the channels of a colour image one by one.
-        images = torch.from_numpy(stack).reshape(-1, self.network.channels, *stack.shape[2:])
-        denoiser = functools.partial(ENSEMBLES[self.options.ensemble], lambda x: self.network(x)[0])
+        images = torch.from_numpy(stack).reshape(-1, self.denoiser.channels, *stack.shape[2:])
+        denoise = functools.partial(ENSEMBLES[self.options.ensemble], self.denoiser)
         with torch.no_grad(), full_precision(self.device):
             images = fill_gaps(images)
-            corrections = (
-                run_tiled(denoiser, images, self.network, self.device, self.options.tile) - images
-            )
-        for (calibration, noisy, target), correction in zip(
-            planes, corrections.reshape(stack.shape).numpy(), strict=True
-        ):
-            _store(calibration.apply_correction(noisy, correction), target)
+            results = run_tiled(denoise, images, self.denoiser, self.device, self.options.tile)
+        corrections = (results - images).reshape(stack.shape).numpy()
+        for (group, noisy, target), correction in zip(planes, corrections, strict=True):
+            _store(self.calibration[group].apply_correction(noisy, correction), target)

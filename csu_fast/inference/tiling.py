@@ -1,22 +1,37 @@
-"""Running a network over images of any size, with the result it gives on them whole."""
+"""Running a denoiser over images of any size, with the result it gives on them whole."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from csu_fast.inference.denoiser import Denoiser
 from csu_fast.inference.devices import free_memory
-from csu_fast.networks import Network
+from csu_fast.inference.transfers import through_device
 
 # Halos cost little at these sizes, and a container may own less memory than the machine reports.
 _MOST_BYTES = {"cpu": 2**29, "cuda": 2**33}
 
 
-def pixels_that_fit(network: Network, device: torch.device) -> int:
-    """How many pixels to put through the network at once."""
-    return min(free_memory(device) // 2, _MOST_BYTES[device.type]) // network.bytes_per_pixel
+class _Span(NamedTuple):
+    """Along one axis: what a tile reads, what it keeps, and where that lies within the tile."""
+
+    read: slice
+    kept: slice
+    within: slice
+
+    @property
+    def length(self) -> int:
+        return self.read.stop - self.read.start
+
+
+def pixels_that_fit(denoiser: Denoiser, device: torch.device) -> int:
+    """How many pixels to put through the denoiser at once."""
+    return min(free_memory(device) // 2, _MOST_BYTES[device.type]) // denoiser.bytes_per_pixel
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -26,33 +41,60 @@ def round_up(value: int, multiple: int) -> int:
 def run_tiled(
     function: Callable[[Tensor], Tensor],
     images: Tensor,
-    network: Network,
+    denoiser: Denoiser,
     device: torch.device,
     tile: int | None = None,
 ) -> Tensor:
-    """Applies `function`, which has the geometry of `network`, to tiles of `images` on `device`.
+    """Applies `function`, which has the geometry of `denoiser`, to tiles of `images` on `device`.
 
-    `tile` is the side of the part that each pass keeps; by default, what fits in memory.
+    `tile` is the side of the part that each pass keeps; by default, what fits in memory. If the
+    device runs out all the same, it starts again with less at a time.
     """
     height, width = images.shape[2:]
-    alignment, halo = network.alignment, round_up(network.halo, network.alignment)
+    alignment, halo = denoiser.alignment, round_up(denoiser.halo, denoiser.alignment)
     if height % alignment or width % alignment:
         images = F.pad(images, (0, -width % alignment, 0, -height % alignment), mode="replicate")
-    if tile is None:
-        pixels = pixels_that_fit(network, device) // len(images)
-        fits = images[0, 0].numel() <= pixels
-        tile = max(height, width) if fits else max(math.isqrt(pixels) - 2 * halo, halo)
+    pixels, longest = pixels_that_fit(denoiser, device), max(images.shape[2:])
+    while True:
+        fitting = (
+            longest if images[0, 0].numel() <= pixels else max(math.isqrt(pixels) - 2 * halo, halo)
+        )
+        side = tile or fitting
+        spans = [list(_spans(length, side, halo, alignment)) for length in images.shape[2:]]
+        try:
+            return _run(function, images, spans, pixels, device)[:, :, :height, :width]
+        except torch.OutOfMemoryError:
+            if pixels <= (3 * halo) ** 2:
+                raise
+            pixels, tile = min(pixels, images[:, 0].numel()) // 2, None
+
+
+def _run(
+    function: Callable[[Tensor], Tensor],
+    images: Tensor,
+    spans: list[list[_Span]],
+    pixels: int,
+    device: torch.device,
+) -> Tensor:
+    def shape(tile: tuple[int, _Span, _Span]) -> tuple[int, int]:
+        return tile[1].length, tile[2].length
+
+    tiles = sorted(itertools.product(range(len(images)), spans[0], spans[1]), key=shape)
+    batches = []
+    for sides, alike in itertools.groupby(tiles, shape):
+        while batch := list(itertools.islice(alike, max(pixels // math.prod(sides), 1))):  # noqa: B031
+            batches.append(batch)
+    inputs = (torch.stack([images[n, :, y.read, x.read] for n, y, x in batch]) for batch in batches)
     result = torch.empty_like(images)
-    for rows, kept_rows, rows_within in _spans(images.shape[2], tile, halo, alignment):
-        for columns, kept_columns, columns_within in _spans(images.shape[3], tile, halo, alignment):
-            output = function(images[:, :, rows, columns].to(device))
-            result[:, :, kept_rows, kept_columns] = output[:, :, rows_within, columns_within]
-    return result[:, :, :height, :width]
+    for batch, outputs in zip(batches, through_device(function, inputs, device), strict=True):
+        for (n, y, x), output in zip(batch, outputs, strict=True):
+            result[n, :, y.kept, x.kept] = output[:, y.within, x.within]
+    return result
 
 
-def _spans(length: int, tile: int, halo: int, alignment: int) -> Iterator[tuple[slice, ...]]:
-    """Along one axis: what a tile reads, what it keeps, and where that lies within the tile."""
+def _spans(length: int, tile: int, halo: int, alignment: int) -> Iterator[_Span]:
     step = round_up(math.ceil(length / math.ceil(length / tile)), alignment)
     for start in range(0, length, step):
         stop, first = min(start + step, length), max(start - halo, 0)
-        yield slice(first, stop + halo), slice(start, stop), slice(start - first, stop - first)
+        read = slice(first, min(stop + halo, length))
+        yield _Span(read, slice(start, stop), slice(start - first, stop - first))

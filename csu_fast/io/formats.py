@@ -2,13 +2,15 @@
 
 import contextlib
 import pkgutil
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from numpy.typing import NDArray
 
 from csu_fast.errors import InputError
+from csu_fast.io.bayer import MosaicFile, packed
 from csu_fast.io.image_file import ImageFile, reading
 from csu_fast.io.series import Series, array_series
 
@@ -18,7 +20,11 @@ FORMATS = {
     ".tiff": "csu_fast.io.tiff:TiffFile",
     ".btf": "csu_fast.io.tiff:TiffFile",
     ".png": "csu_fast.io.png:PngFile",
+    ".dng": "csu_fast.io.raw:DngFile",
+    ".mat": "csu_fast.io.raw:MatFile",
 }
+# SIDD keeps its references and metadata beside its noisy images.
+_NOT_NOISY = re.compile("GT_RAW|METADATA_RAW|ValidationGt", re.IGNORECASE)
 
 Source = Path | NDArray
 
@@ -29,21 +35,24 @@ def format_of(path: Path) -> type[ImageFile]:
     return pkgutil.resolve_name(FORMATS[path.suffix.lower()])
 
 
-def open_image(path: Path, axes: str | None = None) -> ImageFile:
+def open_image(path: Path, axes: str | None = None, bayer: bool = False) -> ImageFile:
+    """With `bayer`, or for a format that holds nothing else, mosaics come packed."""
     reader = format_of(path)
     with reading(path):
         if path.stat().st_size == 0:
             raise InputError(path, "is empty")
-        return reader(path, axes.upper() if axes else None)
+        file = reader(path, axes.upper() if axes else None)
+        return MosaicFile(file) if bayer or reader.holds_mosaics else file
 
 
 @contextlib.contextmanager
-def open_series(source: Source, axes: str | None) -> Iterator[list[Series]]:
+def open_series(source: Source, axes: str | None, bayer: bool = False) -> Iterator[list[Series]]:
     if isinstance(source, Path):
-        with open_image(source, axes) as file:
+        with open_image(source, axes, bayer) as file:
             yield file.series
     else:
-        yield [array_series(source, axes)]
+        series = array_series(source, axes)
+        yield [packed(series) if bayer else series]
 
 
 @dataclass(frozen=True)
@@ -52,15 +61,21 @@ class Found:
     name: Path  # relative to the folder it was found in
 
 
-def find_images(inputs: Iterable[Path], outside: Path | None = None) -> list[Found]:
+def find_images(
+    inputs: Iterable[Path], outside: Path | None = None, bayer: bool = False
+) -> list[Found]:
     """Files as given, and the images under folders, each once and in a fixed order.
 
-    Hidden files and folders are passed over, and so is the folder `outside`.
+    Hidden files and folders are passed over, and so is the folder `outside`. A folder's MATLAB
+    files count only with `bayer`, since few others are images.
     """
     found: dict[Path, Found] = {}
     excluded = outside.resolve() if outside else None
     for given in inputs:
         for path in _walk(given, excluded, frozenset()) if given.is_dir() else [given]:
+            stray = path != given and path.suffix.lower() == ".mat"
+            if stray and (not bayer or _NOT_NOISY.search(path.name)):
+                continue
             name = Path(path.name) if path == given else path.relative_to(given)
             found.setdefault(path.parent.resolve() / path.name, Found(path, name))
     return list(found.values())
@@ -77,3 +92,27 @@ def _walk(folder: Path, excluded: Path | None, above: frozenset[Path]) -> Iterat
             yield from _walk(path, excluded, above | {real})
         elif path.suffix.lower() in FORMATS:
             yield path
+
+
+def pair_files(files: Sequence[Found], partners: Path, bayer: bool = False) -> dict[Found, Path]:
+    """The partner of each file: the one of its relative name under `partners`, in any format."""
+    if not partners.exists():
+        raise InputError(partners, "does not exist")
+    if partners.is_file() and len(files) == 1:
+        return {files[0]: partners}
+    by_name: dict[Path, list[Path]] = {}
+    for found in find_images([partners], bayer=bayer):
+        by_name.setdefault(_without_format(found.name), []).append(found.path)
+    pairs = {}
+    for found in files:
+        candidates = by_name.get(_without_format(found.name), [])
+        if len(candidates) != 1:
+            raise InputError(
+                found.path, f"has {len(candidates) or 'no'} files of its name in {partners}"
+            )
+        pairs[found] = candidates[0]
+    return pairs
+
+
+def _without_format(name: Path) -> Path:
+    return _without_format(name.with_suffix("")) if name.suffix.lower() in FORMATS else name

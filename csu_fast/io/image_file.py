@@ -26,6 +26,7 @@ class ImageFile(ABC):
 
     series: list[Series]  # the intensity images; `write` passes any others through
     companions: frozenset[Path] = frozenset()  # other files that hold some of its planes
+    holds_mosaics = False
 
     def __init__(self, path: Path, axes: str | None) -> None:
         self.path = path

@@ -43,6 +43,7 @@ class Series:
     read: Callable[[Index], NDArray]  # takes an index into the leading axes
     stored_ndim: int = 2  # trailing axes that `read` cannot index
     alpha: int = 0  # trailing samples that are not intensities
+    packed: bool = False  # the samples are the four sites of a Bayer cell
 
     def __post_init__(self) -> None:
         if len(self.axes) != len(self.shape):
@@ -70,7 +71,8 @@ class Series:
 
     @property
     def plane_shape(self) -> tuple[int, int, int]:
-        return 3 if self._samples == 3 else 1, self._size("Y"), self._size("X")
+        depth = self._samples if self._samples == 3 or self.packed else 1
+        return depth, self._size("Y"), self._size("X")
 
     @property
     def group_count(self) -> int:

@@ -5,17 +5,24 @@ from typing import Any
 from csu_fast.networks.base import Network
 from csu_fast.networks.blind_spot import BlindSpotNet
 from csu_fast.networks.dncnn import DnCNN
+from csu_fast.networks.paper_unets import Blind2UnblindUNet, NeighbourUNet
 from csu_fast.networks.unet import UNet
 
-NETWORKS: dict[str, type[Network]] = {"unet": UNet, "dncnn": DnCNN, "blind-spot": BlindSpotNet}
+NETWORKS: dict[str, type[Network]] = {
+    "unet": UNet,
+    "dncnn": DnCNN,
+    "b2ub-unet": Blind2UnblindUNet,
+    "nbr-unet": NeighbourUNet,
+    "blind-spot": BlindSpotNet,
+}
 
-# The ones that see the pixel they predict, and so can deliver a result.
+# The ones that see the pixel they predict.
 DENOISERS = [name for name, network in NETWORKS.items() if not network.blind]
 
 
 def describe(network: Network) -> dict[str, Any]:
     """The JSON that `rebuild` takes."""
-    name = next(name for name, kind in NETWORKS.items() if isinstance(network, kind))
+    name = next(name for name, kind in NETWORKS.items() if type(network) is kind)
     return {"name": name, "options": network.options}
 
 

@@ -7,32 +7,45 @@ from torch import Tensor, nn
 # Images are scaled so that the noise has variance 1/16, which is exp(-2.8).
 INITIAL_LOG_VARIANCE = -3.0
 
+Outputs = tuple[Tensor, Any]  # the image, and its log-variance or None
+
 
 class Network(nn.Module):
-    """Maps (N, C, H, W) to ``(image, log_variance)``, both of that shape."""
+    """Maps (N, C, H, W) to ``(image, log_variance)``, both of that shape.
+
+    Args:
+        uncertainty: whether it has the head that gives `log_variance`. If not, that is None.
+        residual: whether it adds its output to its input.
+    """
 
     blind: ClassVar[bool] = False  # whether an output pixel is independent of its own input
     halo: int  # no input pixel further than this from an output pixel affects it
     alignment: int = 1  # H and W must be multiples of this
     bytes_per_pixel: int  # an upper estimate of the memory that prediction takes
 
-    def __init__(self, channels: int, **options: Any) -> None:
+    def __init__(self, channels: int, uncertainty: bool, residual: bool, **options: Any) -> None:
         super().__init__()
-        self.channels = channels
-        self.options = {"channels": channels, **options}
+        self.channels, self.uncertainty, self.residual = channels, uncertainty, residual
+        self.options = {"channels": channels, "uncertainty": uncertainty, "residual": residual}
+        self.options |= options
 
+    def output_layer(
+        self, width: int, kernel: int, bias: bool = True, zero: bool = True
+    ) -> nn.Conv2d:
+        """With `zero`, an untrained residual network leaves its input as it is."""
+        outputs = self.channels * (1 + self.uncertainty)
+        layer = nn.Conv2d(
+            width, outputs, kernel, padding=kernel // 2, bias=bias or self.uncertainty
+        )
+        nn.init.zeros_(layer.weight[0 if zero else self.channels :])
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+            nn.init.constant_(layer.bias[self.channels :], INITIAL_LOG_VARIANCE)
+        return layer
 
-def output_layer(width: int, channels: int, kernel: int) -> nn.Conv2d:
-    """Starts at zero, so that an untrained residual network leaves its input as it is."""
-    layer = nn.Conv2d(width, 2 * channels, kernel, padding=kernel // 2)
-    assert layer.bias is not None
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias[:channels])
-    nn.init.constant_(layer.bias[channels:], INITIAL_LOG_VARIANCE)
-    return layer
-
-
-def add_correction(image: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
-    """Under autocast the image skips the low-precision layers, and keeps its own precision."""
-    correction, log_variance = output.chunk(2, dim=1)
-    return image + correction, log_variance
+    def outputs(self, image: Tensor, last_layer: Tensor) -> Outputs:
+        """Under autocast a residual image skips the low-precision layers, and keeps its own."""
+        result, log_variance = (
+            last_layer.chunk(2, dim=1) if self.uncertainty else (last_layer, None)
+        )
+        return image + result if self.residual else result, log_variance

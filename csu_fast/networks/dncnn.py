@@ -1,20 +1,35 @@
-"""DnCNN (Zhang et al. 2017), with a log-variance output beside the image."""
+"""DnCNN (Zhang et al. 2017)."""
 
 from torch import Tensor, nn
 
-from csu_fast.networks.base import Network, add_correction, output_layer
+from csu_fast.networks.base import Network, Outputs
 
 
 class DnCNN(Network):
-    def __init__(self, channels: int, depth: int = 17, width: int = 64) -> None:
-        super().__init__(channels, depth=depth, width=width)
-        self.layers = nn.Sequential(nn.Conv2d(channels, width, 3, padding=1), nn.ReLU())
+    """By default the layout without biases. `epsilon` is BatchNorm's; None leaves BatchNorm out."""
+
+    def __init__(
+        self,
+        channels: int,
+        uncertainty: bool = False,
+        residual: bool = True,
+        depth: int = 17,
+        width: int = 64,
+        bias: bool = False,
+        epsilon: float | None = 1e-5,
+    ) -> None:
+        super().__init__(
+            channels, uncertainty, residual, depth=depth, width=width, bias=bias, epsilon=epsilon
+        )
+        self.layers = nn.Sequential(nn.Conv2d(channels, width, 3, padding=1, bias=bias), nn.ReLU())
         for _ in range(depth - 2):
-            convolution = nn.Conv2d(width, width, 3, padding=1, bias=False)
-            self.layers.extend([convolution, nn.BatchNorm2d(width), nn.ReLU()])
-        self.layers.append(output_layer(width, channels, kernel=3))
+            self.layers.append(nn.Conv2d(width, width, 3, padding=1, bias=bias))
+            if epsilon is not None:
+                self.layers.append(nn.BatchNorm2d(width, epsilon))
+            self.layers.append(nn.ReLU())
+        self.layers.append(self.output_layer(width, 3, bias))
         self.halo = depth
         self.bytes_per_pixel = 16 * width
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        return add_correction(image, self.layers(image))
+    def forward(self, image: Tensor) -> Outputs:
+        return self.outputs(image, self.layers(image))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from csu_fast.networks.base import Network, add_correction, output_layer
+from csu_fast.networks.base import Network, Outputs
 
 SLOPE = 0.1
 
@@ -28,32 +28,50 @@ class ConvAct(nn.Conv2d):
 
 
 class Trunk(nn.Module):
-    """Two convolutions a level on the way down and one on the way up. Gives widths[0] features."""
+    """Two convolutions a level on the way down and one on the way up. Gives widths[0] features.
 
-    def __init__(self, channels: int, widths: Sequence[int], upward: bool = False) -> None:
+    `smooth` makes N2V2's changes against checkerboards: blurred pooling, and no top skip.
+    """
+
+    def __init__(
+        self, channels: int, widths: Sequence[int], upward: bool = False, smooth: bool = False
+    ) -> None:
         super().__init__()
-        self.upward = upward
+        self.upward, self.smooth = upward, smooth
         self.down = nn.ModuleList(
             nn.Sequential(ConvAct(before, width, upward), ConvAct(width, width, upward))
             for before, width in pairwise([channels, *widths])
         )
         self.up = nn.ModuleList(
-            ConvAct(below + width, width, upward) for below, width in pairwise(widths[::-1])
+            ConvAct(
+                widths[level + 1] + widths[level] * self._has_skip(level), widths[level], upward
+            )
+            for level in reversed(range(len(widths) - 1))
         )
         self.alignment = 2 ** (len(widths) - 1)
         # In pixels of its own level: 3 convolutions and 1 for the pooling cell; 2 at the bottom.
-        self.halo = 4 * (self.alignment - 1) + 2 * self.alignment
+        self.halo = (4 + smooth) * (self.alignment - 1) + 2 * self.alignment
+
+    def _has_skip(self, level: int) -> bool:
+        return level > 0 or not self.smooth
+
+    def _pool(self, x: Tensor) -> Tensor:
+        if not self.smooth:
+            return F.max_pool2d(shift_down(x) if self.upward else x, 2)
+        maxima = F.max_pool2d(F.pad(x, (1, 1, 1, 1), "replicate"), 2, stride=1)
+        return F.avg_pool2d(F.avg_pool2d(maxima, 2, stride=1), 2)  # a binomial blur
 
     def forward(self, x: Tensor) -> Tensor:
         skips: list[Tensor] = []
         for level in self.down:
             if skips:
-                x = F.max_pool2d(shift_down(x) if self.upward else x, 2)
+                x = self._pool(x)
             x = level(x)
             skips.append(x)
         skips.pop()
         for level in self.up:
-            x = level(torch.cat([F.interpolate(x, scale_factor=2.0), skips.pop()], dim=1))
+            x, skip = F.interpolate(x, scale_factor=2.0), skips.pop()
+            x = level(torch.cat([x, skip], dim=1) if self._has_skip(len(skips)) else x)
         return x
 
 
@@ -62,13 +80,20 @@ def shift_down(x: Tensor) -> Tensor:
 
 
 class UNet(Network):
-    def __init__(self, channels: int, widths: Sequence[int] = (16, 32, 48)) -> None:
-        super().__init__(channels, widths=list(widths))
-        self.trunk = Trunk(channels, widths)
-        self.output = output_layer(widths[0], channels, kernel=3)
+    def __init__(
+        self,
+        channels: int,
+        uncertainty: bool = False,
+        residual: bool = True,
+        widths: Sequence[int] = (16, 32, 48),
+        smooth: bool = False,
+    ) -> None:
+        super().__init__(channels, uncertainty, residual, widths=list(widths), smooth=smooth)
+        self.trunk = Trunk(channels, widths, smooth=smooth)
+        self.output = self.output_layer(widths[0], 3)
         self.halo = self.trunk.halo + 1
         self.alignment = self.trunk.alignment
         self.bytes_per_pixel = 16 * sum(widths[:2])
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        return add_correction(image, self.output(self.trunk(image)))
+    def forward(self, image: Tensor) -> Outputs:
+        return self.outputs(image, self.output(self.trunk(image)))

@@ -4,12 +4,13 @@ Every plane of a group is scaled alike, so tiles have no seams and frames do not
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from csu_fast.errors import InputError
 from csu_fast.io.series import Series
 
 NOISE_AFTER_SCALING = 0.25
@@ -26,22 +27,46 @@ class Calibration:
     offset: NDArray
     noise: NDArray  # root mean square over the image; zero where there is nothing to remove
     survives_rounding: bool = True
+    white: float | None = None  # if set, normalising maps 0 to 0 and this to 1
 
     @property
     def has_noise(self) -> bool:
         return bool(self.noise.any())
 
+    @property
+    def zero(self) -> NDArray:
+        """The value that normalises to 0."""
+        return self.offset if self.white is None else np.zeros_like(self.offset)
+
+    @property
+    def unit(self) -> NDArray:
+        """The step that normalises to 1."""
+        if self.white is None:
+            return self.noise / NOISE_AFTER_SCALING
+        return np.full_like(self.noise, self.white)
+
     def normalise(self, plane: NDArray) -> NDArray:
-        """float32 with zero mean and a fixed noise level."""
+        """float32. By default, with zero mean and a fixed noise level."""
         # The offset goes first, in a type that holds the pixels exactly.
         exact = np.result_type(plane.dtype, np.float32)
-        scaled = np.subtract(plane, self.offset.astype(exact), dtype=exact)
-        scaled *= (NOISE_AFTER_SCALING / np.where(self.noise > 0, self.noise, np.inf)).astype(exact)
+        scaled = np.subtract(plane, self.zero.astype(exact), dtype=exact)
+        scaled *= (1 / np.where(self.unit > 0, self.unit, np.inf)).astype(exact)
         return scaled.astype(np.float32, copy=False)
 
     def apply_correction(self, plane: NDArray, correction: NDArray) -> NDArray:
         """`plane` plus a correction in normalised units. Non-finite pixels stay as they are."""
-        return plane + correction * (self.noise / NOISE_AFTER_SCALING).astype(np.float32)
+        return plane + correction * self.unit.astype(np.float32)
+
+
+def natural_white(name: str, dtype: np.dtype, calibration: Sequence[Calibration]) -> float:
+    """An integer type's maximum. Floats are taken to lie on [0, 1] or else on [0, 255]."""
+    if dtype.kind != "f":
+        return float(np.iinfo(dtype).max)
+    if max((abs(one.offset) + one.noise).max() for one in calibration) <= 2:
+        return 1.0
+    if max(abs(one.offset).max() for one in calibration) <= 255:
+        return 255.0
+    raise InputError(name, "holds floats on an unknown scale; give the value of white")
 
 
 def calibrate(series: Series) -> list[Calibration]:
@@ -81,7 +106,7 @@ def _sample(series: Series, group: int) -> NDArray:
 def _calibrate_sample(sample: NDArray) -> Calibration:
     sample[np.isinf(sample)] = np.nan
     offset = np.array([_finite(channel).mean() for channel in sample])
-    noise = np.array([_noise_level(channel) for channel in sample])
+    noise = np.array([measure_noise(channel) for channel in sample])
     survives = all(map(_survives_rounding, sample, noise))
     return Calibration(offset[:, None, None], noise[:, None, None], survives)
 
@@ -92,7 +117,7 @@ def _finite(values: NDArray) -> NDArray:
     return values.ravel() if finite.all() else values[finite] if finite.any() else np.zeros(1)
 
 
-def _noise_level(windows: NDArray) -> float:
+def measure_noise(windows: NDArray) -> float:
     """From second differences along both axes, which cancel most structure (Immerkær 1996)."""
     axes = [axis for axis in (1, 2) if windows.shape[axis] >= 3]
     if not axes:

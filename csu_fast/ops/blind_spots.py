@@ -51,7 +51,7 @@ def _geometry(images: Tensor, share: float, window: int) -> tuple[list[int], lis
 
 
 def _as_volumes(images: Tensor) -> Tensor:
-    return images if images.ndim == 5 else images[:, :, None]
+    return images if images.ndim == 5 else images.unsqueeze(2)
 
 
 def _grid(sides: Sequence[int], device: torch.device) -> Tensor:
@@ -59,7 +59,12 @@ def _grid(sides: Sequence[int], device: torch.device) -> Tensor:
 
 
 def _reference(
-    images: Tensor, seed: Tensor, footprint: Tensor | None, box: list[int], window: list[int], median: bool
+    images: Tensor,
+    seed: Tensor,
+    footprint: Tensor | None,
+    box: list[int],
+    window: list[int],
+    median: bool,
 ) -> tuple[Tensor, Tensor]:
     volumes, device = _as_volumes(images), images.device
     count, _, *sides = volumes.shape
@@ -76,7 +81,9 @@ def _reference(
         marked[samples.expand_as(number)[inside], number[inside]] = True
         return marked
 
-    corners = _grid([-(-side // step) for side, step in zip(sides, box, strict=True)], device) * boxes
+    corners = (
+        _grid([-(-side // step) for side, step in zip(sides, box, strict=True)], device) * boxes
+    )
     samples = torch.arange(count, device=device)[:, None]
     words = sample_draws(seed, samples, 2 * locate(corners)[0])
     spots = hidden = flags(samples, corners + below(torch.stack(words[:3], -1), boxes))
@@ -88,7 +95,9 @@ def _reference(
 
     found = hidden.view(count, *sides).nonzero()
     samples, own = found[:, :1], locate(found[:, 1:])[0]
-    near, inside = locate(found[:, None, 1:] + _grid(window, device) - torch.tensor(window, device=device) // 2)
+    near, inside = locate(
+        found[:, None, 1:] + _grid(window, device) - torch.tensor(window, device=device) // 2
+    )
     visible = inside & ~hidden[samples, near]
     pixels = volumes.flatten(2)
     if median:
@@ -97,7 +106,9 @@ def _reference(
     else:
         size = math.prod(window)
         tries = below(torch.cat(sample_draws(seed, samples, 2 * own[:, None] + 1), 1), size)
-        tries = torch.cat([tries[:, :3], (tries[:, 3:] + torch.arange(size, device=device)) % size], 1)
+        tries = torch.cat(
+            [tries[:, :3], (tries[:, 3:] + torch.arange(size, device=device)) % size], 1
+        )
         place = tries.gather(1, visible.gather(1, tries).byte().argmax(1, keepdim=True))
         fills = pixels[samples, :, near.gather(1, place)][:, 0].where(visible.any(1, True), 0)
     masked = pixels.clone()
@@ -119,7 +130,12 @@ def blind_spot_mask_reference(
 
 
 def _allocate(
-    images: Tensor, seed: Tensor, footprint: Tensor | None, box: list[int], window: list[int], _: bool
+    images: Tensor,
+    seed: Tensor,
+    footprint: Tensor | None,
+    box: list[int],
+    window: list[int],
+    _: bool,
 ) -> tuple[Tensor, Tensor]:
     if images.ndim not in (4, 5):
         raise ValueError(f"images must have shape (N, C, [D,] H, W), not {tuple(images.shape)}")
@@ -133,17 +149,20 @@ def _allocate(
     if footprint is not None:
         check_tensor("footprint", footprint, footprint.shape, images.device, (torch.bool,))
         if footprint.ndim != images.ndim - 2 or any(side % 2 == 0 for side in footprint.shape):
-            raise ValueError(f"footprint needs an odd side for each image axis, not {tuple(footprint.shape)}")
-    spots = images.new_zeros((images.shape[0], 1, *images.shape[2:]), dtype=torch.bool)
+            raise ValueError(
+                f"footprint needs an odd side for each image axis, not {tuple(footprint.shape)}"
+            )
+    spots = images.new_empty((images.shape[0], 1, *images.shape[2:]), dtype=torch.bool)
     return torch.empty_like(images), spots
 
 
-def _launch(kernels: Any, context: Any, images: Tensor, seed: Tensor, footprint: Any, *rest: Any) -> None:
+def _launch(
+    kernels: Any, context: Any, images: Tensor, seed: Tensor, footprint: Any, *rest: Any
+) -> None:
     *options, masked, spots = rest
-    masked.copy_(images)
-    spots = hidden = spots.view(len(spots), -1, *spots.shape[-2:])
+    spots = hidden = spots if images.ndim == 4 else spots.squeeze(1)
     if footprint is not None:
-        footprint, hidden = footprint.reshape((1, *footprint.shape)[-3:]), torch.zeros_like(spots)
+        footprint, hidden = footprint.reshape((1, *footprint.shape)[-3:]), torch.empty_like(spots)
     kernels.blind_spot_mask(
         context, _as_volumes(images), seed, footprint, *options, _as_volumes(masked), spots, hidden
     )

@@ -46,9 +46,9 @@ def check_tensor(
         raise ValueError(f"{name} must be on {device}, not {tensor.device}")
 
 
-def broadcast(name: str, tensor: Tensor, like: Tensor) -> Tensor:
+def broadcast(name: str, tensor: Tensor, like: Tensor, ndim: int = 4) -> Tensor:
     """`tensor` expanded to the shape of `like`, without a copy."""
-    if tensor.shape == like.shape:
+    if tensor.shape == like.shape or like.ndim != ndim:  # if `like` is at fault, the op says so
         return tensor
     sizes = zip(tensor.shape, like.shape, strict=False)
     if tensor.ndim not in (0, like.ndim) or any(own not in (1, full) for own, full in sizes):

@@ -29,7 +29,9 @@ def dct_mask(images: Tensor, bands: Bands) -> Tensor:
 
 
 def _edges(bands: Bands) -> list[float]:
-    return [edge for low, high in bands for edge in (float(low), 1.0 if high is None else float(high))]
+    return [
+        edge for low, high in bands for edge in (float(low), 1.0 if high is None else float(high))
+    ]
 
 
 @functools.lru_cache(256)
@@ -52,8 +54,12 @@ def _reference(images: Tensor, edges: Sequence[float]) -> Tensor:
     coefficients = down @ wide @ across.T
     u, v = (torch.arange(side, device=images.device) for side in (height, width))
     squares = u[:, None] ** 2 + v**2
-    removed = [(squares >= low) & (squares <= high) for low, high in _limits(tuple(edges), height, width)]
-    return (down.T @ (coefficients * ~torch.stack(removed)[:, None, None]) @ across).to(images.dtype)
+    removed = [
+        (squares >= low) & (squares <= high) for low, high in _limits(tuple(edges), height, width)
+    ]
+    return (down.T @ (coefficients * ~torch.stack(removed)[:, None, None]) @ across).to(
+        images.dtype
+    )
 
 
 def dct_mask_reference(images: Tensor, bands: Bands) -> Tensor:
@@ -68,7 +74,9 @@ def _allocate(images: Tensor, edges: Sequence[float]) -> tuple[Tensor]:
     return (images.new_empty((len(edges) // 2, *images.shape)),)
 
 
-def _launch(kernels: Any, context: Any, images: Tensor, edges: Sequence[float], masked: Tensor) -> None:
+def _launch(
+    kernels: Any, context: Any, images: Tensor, edges: Sequence[float], masked: Tensor
+) -> None:
     height, width = images.shape[2:]
     limits = _limits(tuple(edges), height, width)
     if max(height, width) > LONGEST_FOR_MATRICES[images.device.type]:

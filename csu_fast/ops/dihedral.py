@@ -49,7 +49,9 @@ def dihedral_mean_reference(upright: Tensor, turned: Tensor) -> Tensor:
 def _allocate_transforms(images: Tensor, _: float) -> tuple[Tensor, Tensor]:
     check_images(images=images)
     count, channels, height, width = images.shape
-    return images.new_empty((4, *images.shape)), images.new_empty((4, count, channels, width, height))
+    return images.new_empty((4, *images.shape)), images.new_empty(
+        (4, count, channels, width, height)
+    )
 
 
 def _allocate_sum(upright: Tensor, turned: Tensor, _: float) -> tuple[Tensor]:

@@ -41,7 +41,9 @@ class Example:
             arguments[position] = arguments[position].detach().requires_grad_()
         return arguments, self.options(images)
 
-    def results(self, function: Callable[..., Any], arguments: list[Any], options: Any) -> list[Tensor]:
+    def results(
+        self, function: Callable[..., Any], arguments: list[Any], options: Any
+    ) -> list[Tensor]:
         """The outputs, and then the gradients of a fixed random sum of them."""
         outputs = function(*arguments, **options)
         outputs = list(outputs) if isinstance(outputs, tuple) else [outputs]
@@ -50,7 +52,8 @@ class Example:
         generator = torch.Generator().manual_seed(1)
         # A loss is scaled up so that its gradients stay clear of the absolute tolerance.
         seeds = [
-            torch.randn(o.shape, generator=generator).to(o) * (1 if o.ndim else arguments[0].numel() / 8)
+            torch.randn(o.shape, generator=generator).to(o)
+            * (1 if o.ndim else arguments[0].numel() / 8)
             for o in outputs
         ]
         leaves = [arguments[position] for position in self.differentiable]
@@ -122,27 +125,52 @@ _BANDS = [(0.1, 0.2), (0.3, 0.4), (0.5, 0.6), (0.4, None), (0.8, None)]
 
 EXAMPLES = {
     "cyclic_shift": _of(cyclic_shift, "cyclic_shift_pairs", _images(2)),
-    "cyclic_shift_scaled": _of(cyclic_shift, "cyclic_shift_pairs", lambda image: (image(), image(), image().abs() + 0.5)),
+    "cyclic_shift_scaled": _of(
+        cyclic_shift, "cyclic_shift_pairs", lambda image: (image(), image(), image().abs() + 0.5)
+    ),
     "cyclic_shift_donors": _of(cyclic_shift, "cyclic_shift_pairs", _donors),
     "niau": _of(losses, "niau_loss", _images(3), (0, 2)),
     "niau_masked": _of(losses, "niau_loss", _images(3, 1.0), (0, 1, 2), _mask),
     "niau_absolute": _of(losses, "niau_loss", _images(3), (0, 1, 2), lambda _: {"absolute": True}),
     "masked_mse": _of(losses, "masked_mse", _images(2), (0,), _mask),
     "neighbour_subsample": _of(neighbours, "neighbour_subsample", _seeded, (0,)),
-    "neighbour_loss": _of(losses, "neighbour_loss", lambda image: (*_images(4)(image), image().new_tensor(1.5)), (0, 1)),
+    "neighbour_loss": _of(
+        losses,
+        "neighbour_loss",
+        lambda image: (*_images(4)(image), image().new_tensor(1.5)),
+        (0, 1),
+    ),
     "n2v_mask": _of(blind_spots, "blind_spot_mask", _seeded, options=lambda _: {"share": 0.015}),
     "n2v2_mask": _of(blind_spots, "blind_spot_mask", _seeded, options=lambda _: {"median": True}),
     "struct_n2v_mask": _of(blind_spots, "blind_spot_mask", _seeded, options=_footprint(1, 5)),
-    "volume_mask": _of(blind_spots, "blind_spot_mask", _volumes, options=_footprint(3, 1, 1, window=5, median=True)),
+    "volume_mask": _of(
+        blind_spots, "blind_spot_mask", _volumes, options=_footprint(3, 1, 1, window=5, median=True)
+    ),
     "blind2unblind_masks": _of(blind2unblind, "blind2unblind_masks", _images(1)),
-    "blind2unblind_gather": _of(blind2unblind, "blind2unblind_gather", lambda image: (_stack(image, 16),), (0,)),
+    "blind2unblind_gather": _of(
+        blind2unblind, "blind2unblind_gather", lambda image: (_stack(image, 16),), (0,)
+    ),
     "blind2unblind_loss": _of(losses, "blind2unblind_loss", _images(3, 3.0), (0,)),
     "dct_mask": _of(dct, "dct_mask", _images(1, _BANDS), (0,)),
     "dihedral_transforms": _of(dihedral, "dihedral_transforms", _images(1), (0,)),
-    "dihedral_mean": _of(dihedral, "dihedral_mean", lambda image: (_stack(image, 4), _stack(image, 4).mT.contiguous()), (0, 1)),
-    "softmax_weighted_sum": _of(softmax_sum, "softmax_weighted_sum", lambda image: (_stack(image, 6), 3 * _stack(image, 6)), (0, 1)),
+    "dihedral_mean": _of(
+        dihedral,
+        "dihedral_mean",
+        lambda image: (_stack(image, 4), _stack(image, 4).mT.contiguous()),
+        (0, 1),
+    ),
+    "softmax_weighted_sum": _of(
+        softmax_sum,
+        "softmax_weighted_sum",
+        lambda image: (_stack(image, 6), 3 * _stack(image, 6)),
+        (0, 1),
+    ),
     "patches": _of(patches, "sample_patches", _patches),
     "patches_in_extents": _of(patches, "sample_patches", _patches, options=_extents),
-    "gaussian_noise": _of(noise, "add_noise", lambda image: (*_seeded(image), image()[:, :1, :1, :1].abs())),
-    "poisson_noise": _of(noise, "add_noise", lambda image: (*_seeded(image), 0.1, 0.05), outliers=1e-4),
+    "gaussian_noise": _of(
+        noise, "add_noise", lambda image: (*_seeded(image), image()[:, :1, :1, :1].abs())
+    ),
+    "poisson_noise": _of(
+        noise, "add_noise", lambda image: (*_seeded(image), 0.1, 0.05), outliers=1e-4
+    ),
 }

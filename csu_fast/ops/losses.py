@@ -33,7 +33,9 @@ def niau_loss(
     the paper prints it; its optimum is the median, which is biased under skewed noise.
     """
     log_variance = broadcast("log_variance", log_variance, prediction)
-    return (_niau_absolute if absolute else _niau)(prediction, target, log_variance, None, mask, lam)
+    return (_niau_absolute if absolute else _niau)(
+        prediction, target, log_variance, None, mask, lam
+    )
 
 
 def masked_mse(prediction: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -54,7 +56,9 @@ def neighbour_loss(
     ``e = denoised_first − denoised_second``: the halves of the denoised image, under the same
     draw of `neighbour_subsample` as the noisy ones. No gradient flows to them.
     """
-    return _neighbour(prediction, target, denoised_first.detach(), denoised_second.detach(), mask, gamma)
+    return _neighbour(
+        prediction, target, denoised_first.detach(), denoised_second.detach(), mask, gamma
+    )
 
 
 def blind2unblind_loss(
@@ -100,7 +104,9 @@ def _blind2unblind_term(r: Tensor, u: Tensor, v: Tensor, beta: Any) -> Tensor:
 
 _NIAU_RULES = {False: _niau_rules(2), True: _niau_rules(1)}
 _niau = define_loss("niau_loss", 0, *_NIAU_RULES[False], ("lam", "log_variance"), True)
-_niau_absolute = define_loss("niau_loss_absolute", 1, *_NIAU_RULES[True], ("lam", "log_variance"), True)
+_niau_absolute = define_loss(
+    "niau_loss_absolute", 1, *_NIAU_RULES[True], ("lam", "log_variance"), True
+)
 _squared = define_loss("masked_mse", 2, _squared_term, lambda r, *_: (2 * r, None), ("lam",))
 _neighbour = define_loss(
     "neighbour_loss",
@@ -135,9 +141,16 @@ def masked_mse_reference(prediction: Tensor, target: Tensor, mask: Tensor | None
 
 
 def neighbour_loss_reference(
-    prediction: Tensor, target: Tensor, first: Tensor, second: Tensor, gamma: Any = 2.0, mask: Any = None
+    prediction: Tensor,
+    target: Tensor,
+    first: Tensor,
+    second: Tensor,
+    gamma: Any = 2.0,
+    mask: Any = None,
 ) -> Tensor:
-    return mean_of(_neighbour_term, prediction, target, first.detach(), second.detach(), mask, gamma)
+    return mean_of(
+        _neighbour_term, prediction, target, first.detach(), second.detach(), mask, gamma
+    )
 
 
 def blind2unblind_loss_reference(

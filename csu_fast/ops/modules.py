@@ -10,8 +10,12 @@ class NIAULoss(nn.Module):
         super().__init__()
         self.lam, self.absolute = lam, absolute
 
-    def forward(self, prediction: Tensor, target: Tensor, log_variance: Tensor, mask: Tensor | None = None) -> Tensor:
-        return losses.niau_loss(prediction, target, log_variance, self.lam, mask, absolute=self.absolute)
+    def forward(
+        self, prediction: Tensor, target: Tensor, log_variance: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
+        return losses.niau_loss(
+            prediction, target, log_variance, self.lam, mask, absolute=self.absolute
+        )
 
 
 class MaskedMSELoss(nn.Module):
@@ -24,7 +28,14 @@ class NeighbourLoss(nn.Module):
         super().__init__()
         self.gamma = gamma
 
-    def forward(self, prediction: Tensor, target: Tensor, first: Tensor, second: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        prediction: Tensor,
+        target: Tensor,
+        first: Tensor,
+        second: Tensor,
+        mask: Tensor | None = None,
+    ) -> Tensor:
         return losses.neighbour_loss(prediction, target, first, second, self.gamma, mask)
 
 
@@ -33,5 +44,7 @@ class Blind2UnblindLoss(nn.Module):
         super().__init__()
         self.beta = beta
 
-    def forward(self, prediction: Tensor, target: Tensor, visible: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self, prediction: Tensor, target: Tensor, visible: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
         return losses.blind2unblind_loss(prediction, target, visible, self.beta, mask)

@@ -25,7 +25,9 @@ def neighbour_subsample(images: Tensor, seed: int | Tensor) -> tuple[Tensor, Ten
 
 def _corners(seed: Tensor, count: int, height: int, width: int) -> list[Tensor]:
     """For each half, which pixel of each cell it takes: (N, 1, 1, height, width)."""
-    samples, draws, nibbles = (torch.arange(n, device=seed.device) for n in (count, (height * width + 31) // 32, 8))
+    samples, draws, nibbles = (
+        torch.arange(n, device=seed.device) for n in (count, (height * width + 31) // 32, 8)
+    )
     words = torch.stack(sample_draws(seed, samples[:, None], draws), dim=-1)
     pairs = ((words[..., None] >> 4 * nibbles) & 7).flatten(1)[:, : height * width]
     return [((table >> 4 * pairs) & 3).view(count, 1, 1, height, width) for table in _CORNERS]
@@ -43,13 +45,17 @@ def neighbour_subsample_reference(images: Tensor, seed: int | Tensor) -> tuple[T
     return first, second
 
 
-def _backward_reference(first: Tensor, second: Tensor, seed: Tensor, height: int, width: int) -> Tensor:
+def _backward_reference(
+    first: Tensor, second: Tensor, seed: Tensor, height: int, width: int
+) -> Tensor:
     count, channels, rows, columns = first.shape
     cells = first.new_zeros(count, channels, 4, rows, columns)
     for half, corner in zip((first, second), _corners(seed, count, rows, columns), strict=True):
         cells.scatter_(2, corner.expand(-1, channels, -1, -1, -1), half[:, :, None].to(cells))
     cells = cells.unflatten(2, (2, 2)).permute(0, 1, 4, 2, 5, 3)
-    return F.pad(cells.reshape(count, channels, 2 * rows, 2 * columns), (0, width % 2, 0, height % 2))
+    return F.pad(
+        cells.reshape(count, channels, 2 * rows, 2 * columns), (0, width % 2, 0, height % 2)
+    )
 
 
 def _allocate(images: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,7 +66,9 @@ def _allocate(images: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
     return first, torch.empty_like(first)
 
 
-def _allocate_backward(first: Tensor, second: Tensor, seed: Tensor, height: int, width: int) -> tuple[Tensor]:
+def _allocate_backward(
+    first: Tensor, second: Tensor, seed: Tensor, height: int, width: int
+) -> tuple[Tensor]:
     check_images(first=first, second=second)
     check_seed(seed, first)
     if first.shape[2:] != (height // 2, width // 2):

@@ -50,7 +50,11 @@ def _numbers(seed: Tensor, like: Tensor, stream: int) -> Tensor:
 
 
 def _photons(seed: Tensor, mean: Tensor) -> Tensor:
-    left, term, few = _numbers(seed, mean, _FEW_PHOTONS_STREAM), (-mean).exp(), torch.zeros_like(mean)
+    left, term, few = (
+        _numbers(seed, mean, _FEW_PHOTONS_STREAM),
+        (-mean).exp(),
+        torch.zeros_like(mean),
+    )
     for number in range(1, _MOST_COUNTED + 1):
         left, term = left - term, term * (mean * (1 / number))
         few += (left > 0) & (term > 1e-8)
@@ -69,7 +73,9 @@ def add_noise_reference(
     return (light + sigma * _numbers(seed, light, _READ_NOISE)).to(clean.dtype)
 
 
-def _allocate(clean: Tensor, seed: Tensor, sigma: float, sigmas: Any, gain: float, gains: Any) -> tuple[Tensor]:
+def _allocate(
+    clean: Tensor, seed: Tensor, sigma: float, sigmas: Any, gain: float, gains: Any
+) -> tuple[Tensor]:
     check_images(clean=clean, sigma=sigmas, gain=gains)
     check_seed(seed, clean)
     for name, level in ("sigma", sigma), ("gain", gain):

@@ -16,7 +16,9 @@ def sample_draws(seed: Tensor, samples: Tensor, index: Tensor) -> tuple[Tensor, 
     return philox(seed[0], *torch.broadcast_tensors(seed[1] + samples, index))
 
 
-def philox(key: Tensor, numbers: Tensor, index: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def philox(
+    key: Tensor, numbers: Tensor, index: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Four 32-bit words, held in int64, for each draw number."""
     c0, c1 = numbers & _LOW, (numbers >> 32) & _LOW
     index = torch.zeros_like(numbers) if index is None else index
@@ -33,3 +35,8 @@ def philox(key: Tensor, numbers: Tensor, index: Tensor | None = None) -> tuple[T
 def below(words: Tensor, bound: Tensor | int) -> Tensor:
     """Integers in [0, bound), for bound < 2³¹."""
     return (words * bound) >> 32
+
+
+def derived_seed(seed: Tensor, stream: int) -> Tensor:
+    """An unrelated sequence for the same samples. `stream` is a power of two, up to 64."""
+    return torch.stack([seed[0] ^ (stream << 56), seed[1]])

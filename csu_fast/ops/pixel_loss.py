@@ -23,7 +23,9 @@ def _reciprocal_or_zero(total: Tensor) -> Tensor:
     return total.reciprocal().where(total != 0, 0)
 
 
-def mean_of(term: Term, prediction: Tensor, target: Tensor, u: Any, v: Any, mask: Any, lam: Any) -> Tensor:
+def mean_of(
+    term: Term, prediction: Tensor, target: Tensor, u: Any, v: Any, mask: Any, lam: Any
+) -> Tensor:
     """The reference of every loss."""
     operands = [x if x is None else widened(x) for x in (widened(prediction) - target, u, v)]
     if mask is None:
@@ -43,13 +45,17 @@ def define_loss(
         names: what users call λ, and then those of u and v that it takes.
     """
 
-    def check(prediction: Tensor, target: Tensor, u: Any, v: Any, mask: Any, _: float, scheduled: Any) -> None:
+    def check(
+        prediction: Tensor, target: Tensor, u: Any, v: Any, mask: Any, _: float, scheduled: Any
+    ) -> None:
         given = dict(zip(names[1:], (u, v), strict=False))
         check_images(prediction=prediction, target=target, **given)
         if (u is not None, v is not None) != (len(given) > 0, len(given) > 1):
             raise ValueError(f"{name} takes {len(given)} more images than prediction and target")
         if mask is not None:
-            check_tensor("mask", mask, prediction.shape, prediction.device, (torch.bool, *IMAGE_DTYPES))
+            check_tensor(
+                "mask", mask, prediction.shape, prediction.device, (torch.bool, *IMAGE_DTYPES)
+            )
         if scheduled is not None:
             check_tensor(names[0], scheduled, (), prediction.device, IMAGE_DTYPES)
         if prediction.numel() == 0:
@@ -60,20 +66,30 @@ def define_loss(
         dtype = torch.promote_types(prediction.dtype, torch.float32)
         return prediction.new_empty((), dtype=dtype), prediction.new_empty((), dtype=dtype)
 
-    def reference(prediction: Tensor, target: Tensor, u: Any, v: Any, mask: Any, lam: float, scheduled: Any) -> Any:
-        loss = mean_of(term, prediction, target, u, v, mask, lam if scheduled is None else scheduled)
-        return loss, torch.full_like(loss, prediction.numel()) if mask is None else widened(mask).sum()
+    def reference(
+        prediction: Tensor, target: Tensor, u: Any, v: Any, mask: Any, lam: float, scheduled: Any
+    ) -> Any:
+        loss = mean_of(
+            term, prediction, target, u, v, mask, lam if scheduled is None else scheduled
+        )
+        return loss, torch.full_like(loss, prediction.numel()) if mask is None else widened(
+            mask
+        ).sum()
 
     def launch(kernels: Any, context: Any, prediction: Tensor, *rest: Any) -> None:
         partial_sums = prediction.new_empty((1024, 2), dtype=torch.float64)
         kernels.pixel_loss(context, rule, prediction, *rest, partial_sums)
 
-    def allocate_backward(prediction: Tensor, target: Tensor, u: Any, *rest: Any) -> tuple[Tensor, ...]:
+    def allocate_backward(
+        prediction: Tensor, target: Tensor, u: Any, *rest: Any
+    ) -> tuple[Tensor, ...]:
         check(prediction, target, u, *rest[:-2])
         for label, scalar in zip(("grad_loss", "weight"), rest[-2:], strict=True):
             check_tensor(label, scalar, (), prediction.device, (torch.float32, torch.float64))
         # The target's gradient is the negative of the prediction's, so it must suit both.
-        dtypes = [torch.promote_types(prediction.dtype, target.dtype)] + ([u.dtype] if learns_u else [])
+        dtypes = [torch.promote_types(prediction.dtype, target.dtype)] + (
+            [u.dtype] if learns_u else []
+        )
         return tuple([torch.empty_like(prediction, dtype=dtype) for dtype in dtypes])
 
     def backward_reference(prediction: Tensor, target: Tensor, u: Any, v: Any, *rest: Any) -> Any:
@@ -119,7 +135,9 @@ def define_loss(
         backward=backward,
     )
 
-    def loss(prediction: Tensor, target: Tensor, u: Any, v: Any, mask: Any, lam: float | Tensor) -> Tensor:
+    def loss(
+        prediction: Tensor, target: Tensor, u: Any, v: Any, mask: Any, lam: float | Tensor
+    ) -> Tensor:
         if mask is not None:
             usable = mask.is_floating_point() or mask.dtype is torch.bool
             mask = broadcast("mask", mask.detach() if usable else mask.float(), prediction)

@@ -87,7 +87,37 @@ def register(
         _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
     else:
         torch.library.register_autograd(op, backward, setup_context=save, lib=_LIBRARY)
-    return op
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        outputs = run(*arguments)
+        if save is not None:
+            save(ctx, arguments, outputs)
+        return outputs
+
+    methods: dict[str, Any] = {"forward": staticmethod(forward), "backward": backward and staticmethod(backward)}
+    differentiable: Any = type(name, (torch.autograd.Function,), methods)
+
+    def call(*arguments: Any) -> Any:
+        """On a small batch the dispatcher costs more than the kernel, so plain calls skip it."""
+        if torch.compiler.is_compiling() or not _is_plain_call(arguments):
+            return op(*arguments)
+        if backward is not None and torch.is_grad_enabled():
+            return differentiable.apply(*arguments)
+        return run(*arguments)
+
+    return call
+
+
+def _is_plain_call(arguments: tuple[Any, ...]) -> bool:
+    for one in arguments:
+        if isinstance(one, Tensor) and (type(one) is not Tensor or one.is_meta or one.is_neg()):
+            return False
+    return not (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_function_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
 
 
 def refuse_second_derivative(name: str) -> None:

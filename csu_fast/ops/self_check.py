@@ -25,12 +25,16 @@ def check_kernels(device: torch.device, thorough: bool = True) -> Iterator[tuple
         yield name, _fault(name, device, _THOROUGH if thorough else _QUICK)
 
 
-def _fault(name: str, device: torch.device, inputs: Sequence[tuple[torch.dtype, tuple[int, ...]]]) -> str | None:
+def _fault(
+    name: str, device: torch.device, inputs: Sequence[tuple[torch.dtype, tuple[int, ...]]]
+) -> str | None:
     example, generator = EXAMPLES[name], torch.Generator().manual_seed(0)
     for dtype, shape in inputs:
         try:
             with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
-                call = example.call(lambda: torch.randn(shape, generator=generator).to(device, dtype))  # noqa: B023
+                call = example.call(
+                    lambda: torch.randn(shape, generator=generator).to(device, dtype)
+                )  # noqa: B023
                 fault = example.disagreement(*call)
         except Exception as error:  # such as no code for this GPU, or no Triton
             fault = f"{type(error).__name__}: {error}"
@@ -48,7 +52,9 @@ def failing_ops(device: torch.device) -> dict[str, str]:
     record = Path(click.get_app_dir("csu_fast"), f"passed-{hashlib.sha256(build).hexdigest()[:16]}")
     if record.exists():
         return {}
-    faults = {EXAMPLES[name].op.__name__: fault for name, fault in check_kernels(device, False) if fault}
+    faults = {
+        EXAMPLES[name].op.__name__: fault for name, fault in check_kernels(device, False) if fault
+    }
     if not faults:
         with contextlib.suppress(OSError):  # a read-only home only costs the check again
             record.parent.mkdir(parents=True, exist_ok=True)

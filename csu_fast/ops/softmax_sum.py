@@ -14,14 +14,16 @@ def softmax_weighted_sum(branches: Tensor, logits: Tensor) -> Tensor:
 
     `logits` broadcasts to the branches. First derivatives flow to both.
     """
-    return _forward(branches, broadcast("logits", logits, branches))
+    return _forward(branches, broadcast("logits", logits, branches, ndim=5))
 
 
 def softmax_weighted_sum_reference(branches: Tensor, logits: Tensor) -> Tensor:
     return (widened(logits).softmax(0) * branches).sum(0).to(branches.dtype)
 
 
-def _backward_reference(branches: Tensor, logits: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+def _backward_reference(
+    branches: Tensor, logits: Tensor, gradient: Tensor
+) -> tuple[Tensor, Tensor]:
     weights = widened(logits).softmax(0)
     shares = weights * gradient
     return shares, shares * (branches - (weights * branches).sum(0))

@@ -1,9 +1,7 @@
 """The training loop."""
 
 import dataclasses
-import hashlib
 import itertools
-import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,29 +11,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from csu_fast import ops
 from csu_fast.engine import accelerate
 from csu_fast.errors import InputError, TrainingError
 from csu_fast.inference.archive import Archive, read_archive
-from csu_fast.inference.devices import bfloat16_is_faster
+from csu_fast.inference.denoiser import Denoiser
 from csu_fast.inference.model import Model, plane_kind
-from csu_fast.networks import NETWORKS, Network
+from csu_fast.networks import Network
+from csu_fast.networks.unet import UNet
+from csu_fast.noise.models import NoiseModel
 from csu_fast.training.budget import Budget
+from csu_fast.training.feed import Feed, Layers
 from csu_fast.training.interrupts import whole_or_not_at_all
-from csu_fast.training.optimiser import Optimiser
+from csu_fast.training.job import TrainingJob
+from csu_fast.training.labels import label_pool
+from csu_fast.training.layers import layers_for
 from csu_fast.training.pool import Group, Pool, draw_pool, noisy_groups
-from csu_fast.training.recipes import METHODS, Stage
-from csu_fast.training.settings import Settings, default_steps
-from csu_fast.training.survey import Surveyed
+from csu_fast.training.recipes import Stage
+from csu_fast.training.step import Step
 
 Progress = Callable[[str, float], None]  # the stage's name, and the share of the budget spent
 
 _WARM_UP_STEPS = 20
 _DECAY_SHARE = 0.7
-# The teacher labels the whole pool, which must stay a small part of the budget.
-_POOL_PIXELS_PER_STEP = {"cpu": 1024, "cuda": 8192}
-_TYPICAL_STEPS_PER_SECOND = 80
-_POOL_PIXELS_RANGE = (2**18, 2**24)
+_LEAST_POOL_PIXELS = 2**18
+_MOST_POOL_VALUES = {"cpu": 2**24, "cuda": 2**27}
+_TYPICAL_PIXELS_PER_SECOND = {"cpu": 2**20, "cuda": 2**24}
+# A teacher labels this share of the pixels that it trained on, which takes a tenth of its time.
+_LABELLED_SHARE = 1 / 4
 
 
 @dataclass
@@ -46,24 +48,13 @@ class _Position:
     stage_steps: int = 0
     stage_began: float = 0.0  # as a share of the budget
     patches_drawn: int = 0
+    teacher_pixels: int = 0
     networks: dict[str, Network] = field(default_factory=dict)
     optimiser: dict[str, Tensor] = field(default_factory=dict)
 
 
-def fingerprint(inputs: Sequence[Surveyed], settings: Settings, device: torch.device) -> str:
-    """Tells one training job from another, without regard to where its files lie."""
-    data = [
-        (one.name, one.plane_shape, one.frame_count, group.offset.tolist(), group.noise.tolist())
-        for surveyed in inputs
-        for one in surveyed.series
-        for group in one.calibration
-    ]
-    job = json.dumps([dataclasses.asdict(settings), device.type, data])
-    return hashlib.sha256(job.encode()).hexdigest()[:16]
-
-
 class Training:
-    """One run of a method. Grey and colour planes each get their own networks.
+    """One run of a job. Grey, colour and raw planes each get their own networks.
 
     Args:
         checkpoint: where Ctrl-C saves the run, and where `resume` finds it.
@@ -72,28 +63,23 @@ class Training:
 
     def __init__(
         self,
-        inputs: Sequence[Surveyed],
-        settings: Settings,
-        device: torch.device,
+        job: TrainingJob,
         checkpoint: Path | None = None,
         progress: Progress | None = None,
         on_error: Callable[[InputError], None] | None = None,
     ) -> None:
-        self.inputs, self.settings, self.device = inputs, settings, device
+        self.job, self.settings, self.device = job, job.settings, job.device
         self.checkpoint, self.progress, self.on_error = checkpoint, progress, on_error
-        self.fingerprint = fingerprint(inputs, settings, device)
-        steps = settings.steps
-        if steps is None and settings.seconds is None:
-            pixels = sum(one.pixels for surveyed in inputs for one in surveyed.series)
-            steps = default_steps(pixels, device.type)
-        self.budget = Budget(steps, settings.seconds)
+        self.budget = Budget(job.steps, job.settings.seconds)
         self.position = _Position()
         self.noise: dict[str, list[dict[str, Any]]] = {}
+        added, white = job.settings.add_noise, job.settings.white
+        self._added_noise = NoiseModel.parse(added, white) if added and white else None
 
     def resume(self) -> None:
         assert self.checkpoint is not None
         saved = read_archive(self.checkpoint, "checkpoint")
-        if saved.record["fingerprint"] != self.fingerprint:
+        if saved.record["fingerprint"] != self.job.fingerprint:
             raise InputError(self.checkpoint, "belongs to a run on other data or settings")
         self.position = _Position(
             **saved.record["position"], networks=saved.networks, optimiser=saved.state
@@ -106,101 +92,130 @@ class Training:
         try:
             # Leaving inference mode also turns gradients on, whatever the caller had set.
             with torch.inference_mode(False), cudnn.flags(cudnn.enabled, deterministic=True):
-                denoisers = self._train_all()
+                networks = self._train_all()
         except KeyboardInterrupt:
             with whole_or_not_at_all():
                 self._save_checkpoint()
             raise
+        alone = networks and not self.job.stages[-1].is_student
         config = dataclasses.asdict(self.settings) | {
             "steps": self.budget.steps,
+            "readout": self.settings.teacher_method if alone else None,
             "device": self.device.type,
-            "fingerprint": self.fingerprint,
+            "fingerprint": self.job.fingerprint,
         }
         noise = [curve for curves in self.noise.values() for curve in curves]
-        return Model(denoisers, config, noise, self.device)
+        # With no noise anywhere, an untrained residual network does the right thing: nothing.
+        with torch.random.fork_rng(devices=[]):
+            return Model(networks or [UNet(1)], config, noise, self.device)
 
     def _train_all(self) -> list[Network]:
-        stages = METHODS[self.settings.method](self.settings.network, self.device)
-        groups = noisy_groups(self.inputs)
+        stages = self.job.stages
+        groups = noisy_groups(self.job.inputs, self.settings.white, self._added_noise is not None)
         # The square root keeps a few files of one kind from getting no budget at all.
         weights = [math.sqrt(sum(map(_pixels, members))) for members in groups.values()]
         shares = [weight / sum(weights) for weight in weights]
         ends = itertools.accumulate(share * stage.share for share in shares for stage in stages)
         schedule = enumerate(round(end, 9) for end in ends)
-        denoisers = {}
+        trained = []
         for (channels, members), share in zip(groups.items(), shares, strict=True):
             pool = self._draw_pool(members, share)
             network = None
             for stage, (number, end) in zip(stages, schedule, strict=False):
                 name = f"{plane_kind(channels)}-{stage.name}"
-                previous, network = network, self._network(name, stage.network, channels)
+                teacher, network = network, self._network(name, stage, channels, network)
                 if number < self.position.stage:
                     continue
                 if pool is not None:
                     self._report(stage)
-                    with self._precision():
-                        layers, self.noise[name] = stage.prepare(
-                            pool, previous and accelerate(previous)
-                        )
-                    self._train_stage(stage, accelerate(network), layers, pool.extents, end)
+                    self._train_stage(stage, network, self._layers(name, stage, pool, teacher), end)
+                    if network.blind and len(stages) == 1:
+                        self._label(name, pool, network)  # for its noise curve
                 with whole_or_not_at_all():
                     self.position.stage, self.position.stage_steps = number + 1, 0
                     self.position.optimiser = {}
             assert network is not None
-            denoisers[channels] = network
-        # With no noise anywhere, an untrained network does the right thing: nothing.
-        return list(denoisers.values()) or [self._network("idle", stages[-1].network, 1)]
+            trained += [network] * (pool is not None)
+        return trained
 
-    def _train_stage(
-        self, stage: Stage, network: Network, layers: Tensor, extents: Tensor, end: float
-    ) -> None:
-        position, budget = self.position, self.budget
-        optimiser = Optimiser(network)
+    def _layers(self, name: str, stage: Stage, pool: Pool, teacher: Network | None) -> Layers:
+        if stage.is_student:
+            return self._label(name, pool, teacher)
+        if stage.method.needs != "target":
+            pool = self._noisy(pool)
+        return layers_for(stage.method, pool, self.settings.noise or self.settings.add_noise)
+
+    def _noisy(self, pool: Pool) -> Pool:
+        """Any added noise is one fixed draw, as a user's is."""
+        return pool.with_noise(self._added_noise, self.settings.seed) if self._added_noise else pool
+
+    def _label(self, name: str, pool: Pool, network: Network | None) -> Layers:
+        pool, teacher = self._noisy(pool), self.job.teacher
+        if network is not None:
+            teacher = Denoiser(network, self.settings.teacher_method)
+            pixels = self.position.teacher_pixels * _LABELLED_SHARE / teacher.passes
+            pool = pool.thinned(max(int(pixels), _LEAST_POOL_PIXELS))
+        layers, self.noise[name] = label_pool(pool, teacher, self.device)
+        return layers
+
+    def _train_stage(self, stage: Stage, network: Network, layers: Layers, end: float) -> None:
+        position, budget, feed = self.position, self.budget, Feed(layers, self.device)
+        fresh_noise = self._added_noise if stage.method.needs == "target" else None
+        step = Step(
+            stage, self.settings, accelerate(network), feed, position.patches_drawn, fresh_noise
+        )
         for key, saved in position.optimiser.items():
-            optimiser.state[key].copy_(saved)
-        position.optimiser = optimiser.state
+            step.optimiser.state[key].copy_(saved)
+        position.optimiser = step.optimiser.state
         if position.stage_steps == 0:
             position.stage_began = budget.spent
-        seed = torch.tensor([self.settings.seed, position.patches_drawn], device=self.device)
-        patch = min(stage.patch, layers.shape[-1])
+            position.teacher_pixels *= stage.is_student
 
         network.train()
         while (spent := budget.spent) < end:
-            remaining = (end - spent) / (end - position.stage_began)
-            number = position.stage_steps + 1
-            rate = min(number / _WARM_UP_STEPS, 1) * min(remaining / _DECAY_SHARE, 1)
+            progress = (spent - position.stage_began) / (end - position.stage_began)
             with whole_or_not_at_all():
-                batch = ops.sample_patches(layers, stage.batch, patch, seed, extents=extents)
-                with self._precision():
-                    loss = stage.loss(network, batch)
-                optimiser.step(loss, number, rate)
-                seed[1] += stage.batch
+                feed.advance_to(position.stage_steps)
+                step(progress, self._rate(position.stage_steps + 1, progress))
                 position.patches_drawn += stage.batch
-                position.stage_steps = number
+                position.teacher_pixels += (
+                    0 if stage.is_student else stage.batch * (stage.patch * stage.method.grid) ** 2
+                )
+                position.stage_steps += 1
                 budget.steps += 1
             self._report(stage)
         network.eval()
         if not all(value.isfinite().all() for value in network.state_dict().values()):
             raise TrainingError(f"the {stage.name} diverged, so no model was made")
 
-    def _network(self, name: str, kind: str, channels: int) -> Network:
+    def _rate(self, number: int, progress: float) -> float:
+        if self.settings.halvings is not None:
+            return 0.5 ** sum(progress >= share for share in self.settings.halvings)
+        return min(number / _WARM_UP_STEPS, 1) * min((1 - progress) / _DECAY_SHARE, 1)
+
+    def _network(self, name: str, stage: Stage, channels: int, teacher: Network | None) -> Network:
         if name not in self.position.networks:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(self.settings.seed)
-                self.position.networks[name] = NETWORKS[kind](channels).eval()
+            network = self.job.build(stage, channels)
+            if stage.starts_as_teacher and teacher is not None:
+                network.load_state_dict(teacher.state_dict())
+            self.position.networks[name] = network
         network = self.position.networks[name]
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _draw_pool(self, groups: Sequence[Group], share: float) -> Pool | None:
-        steps = self.budget.limit * (1 if self.budget.counts_steps else _TYPICAL_STEPS_PER_SECOND)
-        least, most = _POOL_PIXELS_RANGE
-        pixels = min(max(int(share * steps * _POOL_PIXELS_PER_STEP[self.device.type]), least), most)
-        return draw_pool(
-            self.inputs, groups, pixels, self.settings.seed, self.device, self.on_error
+        """No larger than the run could visit."""
+        first, kind = self.job.stages[0], self.device.type
+        rate = (
+            first.batch * first.patch**2
+            if self.budget.counts_steps
+            else _TYPICAL_PIXELS_PER_SECOND[kind]
         )
-
-    def _precision(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, bfloat16_is_faster(self.device))
+        visited = share * self.budget.limit * rate * (_LABELLED_SHARE if first.is_student else 1)
+        most = _MOST_POOL_VALUES[kind] // groups[0].summary.plane_shape[0]
+        pixels = min(max(int(visited), _LEAST_POOL_PIXELS), most)
+        return draw_pool(
+            self.job.inputs, groups, pixels, self.job.alignment, self.settings.seed, self.on_error
+        )
 
     def _report(self, stage: Stage) -> None:
         if self.progress is not None:
@@ -212,7 +227,7 @@ class Training:
         position = dict(vars(self.position))
         networks, optimiser = position.pop("networks"), position.pop("optimiser")
         record = {
-            "fingerprint": self.fingerprint,
+            "fingerprint": self.job.fingerprint,
             "config": dataclasses.asdict(self.settings),
             "position": position,
             "noise": self.noise,

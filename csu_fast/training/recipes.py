@@ -1,5 +1,7 @@
-"""Methods, as sequences of stages for the training loop."""
+"""Settings as a sequence of stages for the training loop."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,37 +9,66 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from csu_fast.methods.blind_spot import blind_spot_loss
-from csu_fast.methods.cyclic_shift import cyclic_shift_loss
-from csu_fast.networks import Network
-from csu_fast.training.labels import label_pool
-from csu_fast.training.pool import Pool
+from csu_fast.methods import METHODS
+from csu_fast.methods.base import Batch, Method
+from csu_fast.methods.cyclic_shift import FORMS
+from csu_fast.networks import NETWORKS, Network
+from csu_fast.training.settings import Settings, network_options
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
-    network: str
-    loss: Callable[[nn.Module, Tensor], Tensor]
-    # From the pool and the previous stage's network: the layers to cut patches from, and any
-    # noise curves found.
-    prepare: Callable[[Pool, Any], tuple[Tensor, list[dict[str, Any]]]]
+    method: Method
+    loss: Callable[[nn.Module, Batch], Tensor]
+    build: Callable[[int], Network]  # from the number of channels
     share: float  # of the budget
     batch: int
     patch: int
+    learning_rate: float | None
+    is_student: bool = False
+    starts_as_teacher: bool = False
 
 
-def _noisy_alone(pool: Pool, _: Network | None) -> tuple[Tensor, list[dict[str, Any]]]:
-    return torch.cat([pool.noisy, pool.mask], dim=1), []
+def plan_stages(settings: Settings, device: torch.device, has_teacher: bool) -> list[Stage]:
+    """The last stage's network is the denoiser. With `has_teacher`, the caller brings the first."""
+    form, teaching = settings.student_form, METHODS[settings.teacher_method]
+    if has_teacher and form == "none":
+        raise ValueError(
+            "a teacher is for Cyclic Shift, so cyclic_shift must be paper or corrected"
+        )
+    if settings.uncertainty_loss is None:
+        usual = {"none": "none", "paper": "absolute", "corrected": "squared"}[form]
+        settings = dataclasses.replace(settings, uncertainty_loss=usual)
+    # A student of the teacher's own kind starts from its weights, so the two are built alike.
+    alike = not has_teacher and teaching.network is None
+    known = network_options(settings.network)
+    options: dict[str, Any] = {
+        k: v for k, v in teaching.network_options.items() if alike and k in known
+    }
+    options |= {"uncertainty": settings.uncertainty_loss != "none"} | settings.network_options
 
+    def stage(name: str, method: Method, share: float, rate: float | None, **more: bool) -> Stage:
+        build = (
+            NETWORKS[method.network]
+            if method.network
+            else functools.partial(NETWORKS[settings.network], **options)
+        )
+        loss = functools.partial(
+            method.loss, **{key: getattr(settings, key) for key in method.settings}
+        )
+        batch = settings.batch or (32 if device.type == "cuda" else 4)
+        return Stage(
+            name, method, loss, build, share, batch, settings.patch or method.patch, rate, **more
+        )  # type: ignore[arg-type]
 
-def _csu(network: str, device: torch.device) -> list[Stage]:
-    batch = 32 if device.type == "cuda" else 4
-    return [
-        Stage("teacher", "blind-spot", blind_spot_loss, _noisy_alone, 0.55, batch, patch=32),
-        Stage("student", network, cyclic_shift_loss, label_pool, 0.45, batch, patch=64),
-    ]
-
-
-# The last stage's network is the denoiser.
-METHODS: dict[str, Callable[[str, torch.device], list[Stage]]] = {"csu": _csu}
+    if form == "none":
+        return [stage(settings.teacher_method, teaching, 1.0, settings.learning_rate)]
+    share = 0.0 if has_teacher else settings.teacher_share
+    rate = settings.student_learning_rate or settings.learning_rate
+    student = stage(
+        "student", FORMS[form], 1 - share, rate, is_student=True, starts_as_teacher=alike
+    )
+    if has_teacher:
+        return [student]
+    return [stage("teacher", teaching, share, settings.learning_rate), student]

@@ -1,10 +1,14 @@
 """A first look at each input: its shape and calibration, but none of its pixels."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from csu_fast.errors import InputError
 from csu_fast.io.formats import Source, open_series
 from csu_fast.io.series import Series
 from csu_fast.noise.calibration import Calibration, calibrate
@@ -13,6 +17,7 @@ from csu_fast.noise.calibration import Calibration, calibrate
 @dataclass(frozen=True)
 class SeriesSummary:
     name: str  # without its folder, since it goes into the model
+    dtype: np.dtype
     plane_shape: tuple[int, int, int]
     frame_count: int
     calibration: list[Calibration]
@@ -26,16 +31,33 @@ class SeriesSummary:
 class Surveyed:
     source: Source
     axes: str | None
+    bayer: bool
     series: list[SeriesSummary]
+    target: "Surveyed | None" = None  # the other image of its pair
+
+    def paired_with(self, target: Source) -> "Surveyed":
+        other = survey(target, self.axes, self.bayer)
+        ours, theirs = (
+            [(one.frame_count, len(one.calibration), *one.plane_shape) for one in side.series]
+            for side in (self, other)
+        )
+        if ours != theirs:
+            names = [
+                s if isinstance(s, Path) else f"array {s.shape}" for s in (self.source, target)
+            ]
+            raise InputError(names[0], f"does not have the shape of its target, {names[1]}")
+        return dataclasses.replace(self, target=other)
 
 
 def summarise(series: Sequence[Series]) -> list[SeriesSummary]:
     return [
-        SeriesSummary(Path(one.name).name, one.plane_shape, one.frame_count, calibrate(one))
+        SeriesSummary(
+            Path(one.name).name, one.dtype, one.plane_shape, one.frame_count, calibrate(one)
+        )
         for one in series
     ]
 
 
-def survey(source: Source, axes: str | None) -> Surveyed:
-    with open_series(source, axes) as series:
-        return Surveyed(source, axes, summarise(series))
+def survey(source: Source, axes: str | None, bayer: bool = False) -> Surveyed:
+    with open_series(source, axes, bayer) as series:
+        return Surveyed(source, axes, bayer, summarise(series))

@@ -73,6 +73,7 @@ BETWEEN = {
     "max pool": lambda x: F.max_pool2d(x, 2),
     "max pool of ties": lambda x: F.max_pool2d(F.interpolate(x, scale_factor=3), 2),
     "average pool": lambda x: F.avg_pool2d(x, (2, 3)),
+    "overlapping pools": lambda x: F.avg_pool2d(F.max_pool2d(x, 2, 1), 3, (2, 1)),
     "nearest": lambda x: F.interpolate(x, scale_factor=2),
     "nearest to a size": lambda x: F.interpolate(x, (31, 9)),
     "bilinear": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),

@@ -11,7 +11,14 @@ from csu_fast.ops.examples import EXAMPLES
 from tests.helpers import LAYOUTS, laid_out
 
 # The last two have several runs a row, and are large enough for threads.
-SHAPES = [(3, 1, 1, 1), (4, 1, 16, 16), (5, 3, 7, 13), (3, 2, 1, 33), (3, 1, 3, 1100), (3, 2, 131, 137)]
+SHAPES = [
+    (3, 1, 1, 1),
+    (4, 1, 16, 16),
+    (5, 3, 7, 13),
+    (3, 2, 1, 33),
+    (3, 1, 3, 1100),
+    (3, 2, 131, 137),
+]
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
 every_case = pytest.mark.parametrize("case", EXAMPLES.values(), ids=EXAMPLES)
@@ -35,7 +42,10 @@ def assert_matches_reference(case, arguments, options, function=None):
 @every_case
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_values_and_gradients_match_the_reference(case, dtype, backend):
-    for shape, layout in [*itertools.product(SHAPES[:4], LAYOUTS), *zip(SHAPES[4:] * 2, LAYOUTS, strict=True)]:
+    for shape, layout in [
+        *itertools.product(SHAPES[:4], LAYOUTS),
+        *zip(SHAPES[4:] * 2, LAYOUTS, strict=True),
+    ]:
         assert_matches_reference(case, *make_call(case, shape, backend, [dtype], [layout]))
 
 
@@ -84,7 +94,9 @@ def test_compiles_as_one_graph(case, device):
 @pytest.mark.parametrize("name", [name for name, case in EXAMPLES.items() if case.differentiable])
 def test_gradients_match_finite_differences(name):
     arguments, options = make_call(EXAMPLES[name], (3, 2, 4, 5), "cpu", [torch.float64])
-    assert torch.autograd.gradcheck(lambda *a: EXAMPLES[name].op(*a, **options), arguments, fast_mode=True)
+    assert torch.autograd.gradcheck(
+        lambda *a: EXAMPLES[name].op(*a, **options), arguments, fast_mode=True
+    )
 
 
 @every_case

@@ -62,4 +62,4 @@ def test_a_second_derivative_is_refused_rather_than_dropped():
 def test_the_registered_op_checks_its_arguments_too():
     small, large = torch.zeros(1, 1, 2, 2), torch.zeros(1, 1, 8, 8)
     with pytest.raises(ValueError, match="log_variance must have shape"):
-        torch.ops.csu_fast.niau_loss_forward(large, large, small, None, 2.0)
+        torch.ops.csu_fast.niau_loss(large, large, small, None, None, 2.0, None)

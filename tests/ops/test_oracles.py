@@ -37,7 +37,9 @@ def test_dihedral_modes_are_the_papers(backend):
     modes = [(0, 0), (1, 1), (0, 1), (3, 0), (2, 1), (1, 0), (2, 0), (3, 1)]
     for mode, (turns, flips) in enumerate(modes):
         expected = np.rot90(images.numpy(), turns, (2, 3))
-        assert_close((turned if mode % 2 else upright)[mode // 2], expected[:, :, :: 1 - 2 * flips], 0)
+        assert_close(
+            (turned if mode % 2 else upright)[mode // 2], expected[:, :, :: 1 - 2 * flips], 0
+        )
     assert_close(ops.dihedral_mean(upright, turned), images.numpy())
 
 
@@ -48,7 +50,16 @@ def test_neighbours_are_adjacent_even_and_shared_by_channels(backend):
     assert torch.equal(first[:, 0], first[:, 2])
     assert not torch.equal(first[0], first[1])
     pairs, counts = (4 * first + second)[:, 0].unique(return_counts=True)
-    assert [divmod(int(p), 4) for p in pairs] == [(0, 1), (0, 2), (1, 0), (1, 3), (2, 0), (2, 3), (3, 1), (3, 2)]
+    assert [divmod(int(p), 4) for p in pairs] == [
+        (0, 1),
+        (0, 2),
+        (1, 0),
+        (1, 3),
+        (2, 0),
+        (2, 3),
+        (3, 1),
+        (3, 2),
+    ]
     assert scipy.stats.chisquare(counts.cpu()).pvalue > 1e-3
     assert torch.equal(ops.neighbour_subsample(corners[:, :1] + 5, 7)[1], second[:, :1] + 5)
 
@@ -124,9 +135,15 @@ def test_gaussian_noise_is_normal_white_and_tied_to_its_sample(backend):
 
 @pytest.mark.parametrize("mean", [0, 0.02, 1, 11.9, 12, 30, 5000])
 def test_photon_counts_are_poisson(backend, mean):
-    counts = (ops.add_noise(torch.full((1, 1, 700, 700), mean / 2, device=backend), 2, gain=0.5) * 2).cpu().numpy()
+    counts = (
+        (ops.add_noise(torch.full((1, 1, 700, 700), mean / 2, device=backend), 2, gain=0.5) * 2)
+        .cpu()
+        .numpy()
+    )
     values, seen = np.unique(counts, return_counts=True)
-    assert np.abs(np.cumsum(seen) / counts.size - scipy.stats.poisson.cdf(values, mean)).max() < 0.003
+    assert (
+        np.abs(np.cumsum(seen) / counts.size - scipy.stats.poisson.cdf(values, mean)).max() < 0.003
+    )
     assert counts.var() == pytest.approx(mean, rel=0.03)
 
 

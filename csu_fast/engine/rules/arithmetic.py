@@ -19,7 +19,8 @@ def _unary(
 ) -> Tensor | None:
     if (shape := worth_deferring(image)) is None or (inplace and not can_overwrite(image)):
         return None
-    return recorder.record(lower, shape, (image,), *constants, into=image if inplace else None)
+    into = image if inplace else None
+    return recorder.record(lower, shape, (image,), *constants, into=into, dtype=image.dtype)
 
 
 def leaky_relu(

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from csu_fast.engine import lowering
+from csu_fast.engine.graph import Pair
 from csu_fast.engine.recording import Deferred, Recorder, Rule, image_shape
 from csu_fast.engine.rules.common import pair, worth_deferring
 
@@ -162,6 +163,18 @@ def interpolate(
     )
 
 
+def _pool(
+    recorder: Recorder, lower: Any, image: Any, cell: Pair, stride: Pair, padding: Any, *more: Pair
+) -> Tensor | None:
+    shape = worth_deferring(image)
+    if shape is None or pair(padding) != (0, 0) or min(*cell, *stride) < 1:
+        return None
+    rows, columns = ((shape[2 + axis] - cell[axis]) // stride[axis] + 1 for axis in (0, 1))
+    if min(rows, columns) < 1:
+        return None
+    return recorder.record(lower, (*shape[:2], rows, columns), (image,), *more, stride)
+
+
 def max_pool2d(
     recorder: Recorder,
     input: Any,
@@ -172,13 +185,9 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Tensor | None:
-    geometry = tuple(map(pair, (kernel_size, stride or kernel_size, padding, dilation)))
-    shape = worth_deferring(input)
-    if shape is None or ceil_mode or return_indices or min(shape[2:]) < 2:
+    if ceil_mode or return_indices or (pair(kernel_size), pair(dilation)) != ((2, 2), (1, 1)):
         return None
-    if geometry != ((2, 2), (2, 2), (0, 0), (1, 1)):
-        return None
-    return recorder.record(lowering.max_pool, (*shape[:2], shape[2] // 2, shape[3] // 2), (input,))
+    return _pool(recorder, lowering.max_pool, input, (2, 2), pair(stride or 2), padding)
 
 
 def avg_pool2d(
@@ -191,13 +200,10 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: Any = None,
 ) -> Tensor | None:
-    shape, cell = worth_deferring(input), pair(kernel_size)
-    if shape is None or ceil_mode or divisor_override is not None or pair(padding) != (0, 0):
+    if ceil_mode or divisor_override is not None:
         return None
-    if pair(stride or cell) != cell or not (1 <= cell[0] <= shape[2] and 1 <= cell[1] <= shape[3]):
-        return None
-    pooled = (*shape[:2], shape[2] // cell[0], shape[3] // cell[1])
-    return recorder.record(lowering.average_pool, pooled, (input,), cell)
+    cell = pair(kernel_size)
+    return _pool(recorder, lowering.average_pool, input, cell, pair(stride or cell), padding, cell)
 
 
 def adaptive_avg_pool2d(recorder: Recorder, input: Any, output_size: Any) -> Tensor | None:

@@ -54,19 +54,31 @@ def convolution_kernel(
 
 def blocks_for(inputs: int, outputs: int) -> dict[str, int]:
     depth, breadth = (min(max(triton.next_power_of_2(n), 16), 64) for n in (inputs, outputs))
-    return {"INPUTS": inputs, "OUTPUTS": outputs, "PIXELS": 128, "DEPTH": min(depth, 32), "BREADTH": breadth}
+    return {
+        "INPUTS": inputs,
+        "OUTPUTS": outputs,
+        "PIXELS": 128,
+        "DEPTH": min(depth, 32),
+        "BREADTH": breadth,
+    }
 
 
-def convolve(images: Tensor, weight: Tensor, bias: Tensor, padding: tuple[int, int], slope: float) -> Tensor:
+def convolve(
+    images: Tensor, weight: Tensor, bias: Tensor, padding: tuple[int, int], slope: float
+) -> Tensor:
     """All of one dtype. The result is channels-last."""
     images, weight = (one.permute(0, 2, 3, 1).contiguous() for one in (images, weight))
     count, height, width, inputs = images.shape
     rows, columns = height + 2 * padding[0] - 2, width + 2 * padding[1] - 2
     shape = count, len(weight), rows, columns
-    results = torch.empty(shape, dtype=images.dtype, device=images.device, memory_format=torch.channels_last)
+    results = torch.empty(
+        shape, dtype=images.dtype, device=images.device, memory_format=torch.channels_last
+    )
     blocks, pixels = blocks_for(inputs, len(weight)), count * rows * columns
     grid = triton.cdiv(pixels, blocks["PIXELS"]), triton.cdiv(len(weight), blocks["BREADTH"])
     sizes = pixels, height, width, rows, columns, *padding
     with torch.cuda.device_of(images):
-        convolution_kernel[grid](images, weight, bias.contiguous(), results, float(slope), *sizes, **blocks)
+        convolution_kernel[grid](
+            images, weight, bias.contiguous(), results, float(slope), *sizes, **blocks
+        )
     return results

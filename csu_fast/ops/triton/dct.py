@@ -15,7 +15,9 @@ def _basis(length: Any, SIDE: tl.constexpr) -> Any:
     # Reduced to [-π, π) in integers, where the cosine is accurate.
     steps = (u * (2 * x + 1) + 2 * length) % (4 * length) - 2 * length
     scale = tl.sqrt(tl.where(u == 0, 1.0, 2.0) / length)
-    return tl.where((u < length) & (x < length), scale * tl.cos(steps * 1.5707963267948966 / length), 0.0)
+    return tl.where(
+        (u < length) & (x < length), scale * tl.cos(steps * 1.5707963267948966 / length), 0.0
+    )
 
 
 @triton.jit

@@ -1,0 +1,36 @@
+"""What a method is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Normalised patches, (N, C, H, W). Every field is a tensor, so a CUDA graph can replay a step."""
+
+    noisy: Tensor
+    mask: Tensor  # one channel: 1 at real pixels, 0 at padding and gaps
+    seed: Tensor  # for this batch's random draws
+    progress: Tensor  # the share of the stage that is done
+    target: Any = None  # the other image of a pair, or the teacher's result
+    scale: Any = None  # the noise's standard deviation
+
+
+def single_pass(network: nn.Module, noisy: Tensor) -> Tensor:
+    return network(noisy)[0]
+
+
+@dataclass(frozen=True)
+class Method:
+    loss: Callable[..., Tensor]  # of a network, a batch, and `settings` by name
+    settings: tuple[str, ...] = ()
+    readout: Callable[[Any, Tensor], Tensor] = single_pass  # how the trained network denoises
+    needs: str | None = None  # a batch's "target" or "scale"
+    network: str | None = None  # if only one will do
+    network_options: dict[str, Any] = field(default_factory=dict)  # used where a network has them
+    patch: int = 64
+    shrinks_by: int = 1  # the network's input is this much smaller than a patch
+    grid: int = 1  # the readout's result repeats with this period, and reaches 1 further if over 1

@@ -1,0 +1,39 @@
+"""Methods that add noise of a known level: R2R (Pang et al. 2021), Noisier2Noise (Moran et al. 2020).
+
+Both predict from the noisy image itself. Averaging fresh corruptions of it, as their papers also
+do, would make a result depend on its tiling.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from csu_fast import ops
+from csu_fast.methods.base import Batch, Method
+
+_R2R_SPLIT = 0.15
+
+
+def _fresh_noise(batch: Batch) -> Tensor:
+    return ops.add_noise(torch.zeros_like(batch.noisy), batch.seed, batch.scale)
+
+
+def _r2r_loss(network: nn.Module, batch: Batch) -> Tensor:
+    """The same noise, added to one copy and taken from the other, makes theirs independent."""
+    noise, ratio = _fresh_noise(batch), math.sqrt(_R2R_SPLIT / (1 - _R2R_SPLIT))
+    prediction = network(batch.noisy.add(noise, alpha=ratio))[0]
+    return ops.masked_mse(prediction, batch.noisy.sub(noise, alpha=1 / ratio), batch.mask)
+
+
+def _noisier_loss(network: nn.Module, batch: Batch) -> Tensor:
+    return ops.masked_mse(network(batch.noisy + _fresh_noise(batch))[0], batch.noisy, batch.mask)
+
+
+def _twice_the_step(network: nn.Module, noisy: Tensor) -> Tensor:
+    """The network has learnt to remove half the noise."""
+    return 2 * network(noisy)[0] - noisy
+
+
+R2R = Method(_r2r_loss, needs="scale")
+NOISIER2NOISE = Method(_noisier_loss, readout=_twice_the_step, needs="scale")

@@ -1,0 +1,98 @@
+"""One training step. All that changes between steps is in tensors, so a CUDA graph can replay it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+from csu_fast.inference.devices import training_dtype
+from csu_fast.methods.base import Batch
+from csu_fast.noise.models import NoiseModel
+from csu_fast.ops.philox import derived_seed
+from csu_fast.training.feed import Feed
+from csu_fast.training.optimiser import Optimiser
+from csu_fast.training.recipes import Stage
+from csu_fast.training.settings import Settings
+
+_STEPS_BEFORE_CAPTURE = 3  # for cuDNN, Triton and the allocator to settle
+
+
+class Step:
+    """Args:
+    fresh_noise: makes the pairs of a paired method anew at each step, from clean tiles.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        settings: Settings,
+        network: nn.Module,
+        feed: Feed,
+        first_patch: int = 0,
+        fresh_noise: NoiseModel | None = None,
+    ) -> None:
+        self.stage, self.settings, self.network, self.feed = stage, settings, network, feed
+        self.fresh_noise, self.device = fresh_noise, feed.tiles.device
+        self.dtype = training_dtype(self.device)
+        self.optimiser = Optimiser(
+            network,
+            settings.optimiser,
+            stage.learning_rate,
+            settings.weight_decay,
+            self.dtype == torch.float16,
+        )
+        self.seed = torch.tensor([settings.seed, first_patch], device=self.device)
+        self.progress, self.rate = (torch.zeros((), device=self.device) for _ in range(2))
+        self._run = (
+            _Graphed(self.on_device, self.device) if self.device.type == "cuda" else self.on_device
+        )
+
+    def __call__(self, progress: float, rate: float) -> None:
+        self.progress.fill_(progress)
+        self.rate.fill_(rate)
+        self._run()
+
+    def on_device(self) -> None:
+        stage = self.stage
+        # structN2V's footprint follows the direction of the noise.
+        transpose = self.settings.method != "struct-n2v"
+        patch = min(stage.patch, self.feed.tiles.shape[-1])
+        layers = self.feed.patches(stage.batch, patch, self.seed, transpose)
+        if self.fresh_noise is not None:
+            clean = layers["target"] = layers["noisy"]
+            layers["noisy"] = self.fresh_noise.add_to(clean, derived_seed(self.seed, 4))
+            if self.settings.method == "n2n":
+                layers["target"] = self.fresh_noise.add_to(clean, derived_seed(self.seed, 8))
+        batch = Batch(**layers, seed=derived_seed(self.seed, 2), progress=self.progress)
+        mixed = self.dtype != torch.float32
+        with torch.autocast(
+            "cuda" if self.feed.tiles.is_cuda else "cpu",
+            self.dtype if mixed else None,
+            mixed,
+            cache_enabled=False,
+        ):
+            loss = stage.loss(self.network, batch)
+        self.optimiser.step(loss, self.rate)
+        self.seed[1:].add_(stage.batch)
+
+
+class _Graphed:
+    """Runs a function a few times on a side stream, then captures it and replays that."""
+
+    def __init__(self, function: Callable[[], None], device: torch.device) -> None:
+        self._function, self._device, self._calls = function, device, 0
+        self._stream, self._graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
+
+    def __call__(self) -> None:
+        with torch.cuda.device(self._device):
+            if self._calls < _STEPS_BEFORE_CAPTURE:
+                self._stream.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(self._stream):
+                    self._function()
+                torch.cuda.current_stream().wait_stream(self._stream)
+            else:
+                if self._calls == _STEPS_BEFORE_CAPTURE:
+                    with torch.cuda.graph(self._graph, stream=self._stream):
+                        self._function()
+                self._graph.replay()
+        self._calls += 1
