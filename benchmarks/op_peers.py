@@ -13,7 +13,9 @@ def _patches(images, count, size, seed, **_):
     sample = torch.randint(len(images), (count,)).tolist()
     rows, columns = (torch.randint(side - size + 1, (count,)).tolist() for side in images.shape[2:])
     patches = []
-    for n, y, x, mode in zip(sample, rows, columns, torch.randint(8, (count,)).tolist(), strict=True):
+    for n, y, x, mode in zip(
+        sample, rows, columns, torch.randint(8, (count,)).tolist(), strict=True
+    ):
         patch = images[n, :, y : y + size, x : x + size].flip([d for d in (1, 2) if mode & d])
         patches.append(patch.mT if mode & 4 else patch)
     return torch.stack(patches)
@@ -24,7 +26,9 @@ def _neighbours(images, seed):
     pairs = images.new_tensor([[0, 0, 1, 2, 1, 2, 3, 3], [1, 2, 3, 3, 0, 0, 1, 2]], dtype=int)
     choice = torch.randint(8, (count, 1, 1, height // 2, width // 2), device=images.device)
     cells = torch.pixel_unshuffle(images, 2).unflatten(1, (channels, 4))
-    return tuple(cells.gather(2, p[choice].expand(-1, channels, -1, -1, -1))[:, :, 0] for p in pairs)
+    return tuple(
+        cells.gather(2, p[choice].expand(-1, channels, -1, -1, -1))[:, :, 0] for p in pairs
+    )
 
 
 def _noise(clean, seed, sigma=0.0, gain=0.0):
@@ -58,7 +62,10 @@ USUAL_EAGER = {
 
 
 def _scipy_dct(images, bands):
-    pixels, settings = images.detach().numpy(), {"axes": (2, 3), "norm": "ortho", "workers": torch.get_num_threads()}
+    pixels, settings = (
+        images.detach().numpy(),
+        {"axes": (2, 3), "norm": "ortho", "workers": torch.get_num_threads()},
+    )
     radius = np.hypot(*np.indices(pixels.shape[2:])) / np.hypot(*pixels.shape[2:])
     kept = [(radius < low) | (radius > (high or 1)) for low, high in bands]
 

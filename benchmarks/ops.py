@@ -26,7 +26,11 @@ def make_call(example, shape, device):
 
 
 def tensors_in(values):
-    return [one for one in (values if isinstance(values, tuple | list) else [values]) if torch.is_tensor(one)]
+    return [
+        one
+        for one in (values if isinstance(values, tuple | list) else [values])
+        if torch.is_tensor(one)
+    ]
 
 
 def workload(example, function, call):
@@ -55,7 +59,10 @@ def plain_copy(name, example, call, device):
 def measure(name, shape, device, compiled):
     example = EXAMPLES[name]
     call, eager = make_call(example, shape, device), USUAL_EAGER.get(name, example.reference)
-    contenders = {"ours": workload(example, example.op, call), "eager": workload(example, eager, call)}
+    contenders = {
+        "ours": workload(example, example.op, call),
+        "eager": workload(example, eager, call),
+    }
     if compiled and name not in NOT_COMPILED:
         torch.compiler.reset()
         contenders["compile"] = workload(example, torch.compile(eager, dynamic=False), call)
@@ -91,7 +98,9 @@ def main(names, sizes, device, compiled):
             for other, ratio in found.items():
                 for group in (label, "all") if name not in UNFAIR_TO_EAGER else ():
                     ratios[other, group].append(ratio)
-            against = (f"{found[other]:.1f}" if other in found else "" for other in ("eager", "compile"))
+            against = (
+                f"{found[other]:.1f}" if other in found else "" for other in ("eager", "compile")
+            )
             print_row(name, label, f"{ours * 1e3:.3g}", *against, peer, f"{found['copy']:.0%}")
     print_header("against", "input", "geometric mean", "least")
     for key, values in sorted(ratios.items()):

@@ -12,4 +12,7 @@ from csu_fast.ops.examples import EXAMPLES
 def test_op(name, shape, implementation, device, benchmark, timed):
     example = EXAMPLES[name]
     benchmark.group = f"{name} {shape} {device}"
-    timed(workload(example, getattr(example, implementation), make_call(example, shape, device)), device)
+    timed(
+        workload(example, getattr(example, implementation), make_call(example, shape, device)),
+        device,
+    )

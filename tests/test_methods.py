@@ -46,7 +46,9 @@ def test_it_denoises_without_clean_images(method, clean, device, tmp_path):
 @pytest.mark.parametrize("method", ["n2n", "supervised"])
 def test_paired_methods_learn_from_targets_or_from_added_noise(method, clean):
     target = with_noise(clean, 2) if method == "n2n" else clean
-    assert gain(csu_fast.train(with_noise(clean), targets=target, method=method, steps=100), clean) > 8
+    assert (
+        gain(csu_fast.train(with_noise(clean), targets=target, method=method, steps=100), clean) > 8
+    )
     assert gain(csu_fast.train(clean, add_noise="gaussian:25", method=method, steps=100), clean) > 8
 
 
@@ -63,7 +65,9 @@ def test_cyclic_shift_in_each_form(form, uncertainty_loss, clean):
 def test_cyclic_shift_goes_on_top_of_each_method(method, clean):
     stages = []
     settings = {"method": method, "cyclic_shift": "paper", "add_noise": "poisson:30"}
-    model = csu_fast.train(clean[:64, :64], steps=6, progress=lambda name, _: stages.append(name), **settings)
+    model = csu_fast.train(
+        clean[:64, :64], steps=6, progress=lambda name, _: stages.append(name), **settings
+    )
     assert (stages[0], stages[-1]) == ("teacher", "student")
     assert model.predict(with_noise(clean)).shape == clean.shape
 
@@ -84,14 +88,22 @@ def test_a_blind_method_cannot_see_the_pixels_that_it_is_scored_on(method, monke
     """The loss is swapped for one that keeps its operands. No one of them may move its own."""
     kept = []
     for loss in "masked_mse", "niau_loss":
-        monkeypatch.setattr(csu_fast.ops, loss, lambda p, _, *rest, mask=None, **__: kept.append((p, rest[0] if mask is None else mask)))
+        monkeypatch.setattr(
+            csu_fast.ops,
+            loss,
+            lambda p, _, *rest, mask=None, **__: kept.append(
+                (p, rest[0] if mask is None else mask)
+            ),
+        )
     chosen = METHODS[method]
     network = NETWORKS[chosen.network or "unet"](1, **chosen.network_options).double()
     nn.init.normal_(list(network.modules())[-1].weight)
     options = {key: {"mask_share": 0.05, "footprint": "cross"}[key] for key in chosen.settings}
 
     def predict(noisy):
-        chosen.loss(network, Batch(noisy, torch.ones_like(noisy), torch.tensor([4, 0]), None), **options)
+        chosen.loss(
+            network, Batch(noisy, torch.ones_like(noisy), torch.tensor([4, 0]), None), **options
+        )
         return kept[-1]
 
     noisy = torch.randn(1, 1, 24, 24).double()
@@ -117,7 +129,9 @@ def test_blind2unblinds_blind_half_cannot_see_its_own_pixel():
 
 def test_the_uncertainty_map_rises_with_the_noise_level(clean):
     images = [clean + np.random.default_rng(n).normal(0, n, clean.shape) for n in (10, 40)]
-    network = csu_fast.train(images, white=255, method="nbr", cyclic_shift="corrected", steps=300).networks["grey"]
+    network = csu_fast.train(
+        images, white=255, method="nbr", cyclic_shift="corrected", steps=300
+    ).networks["grey"]
     with torch.no_grad():
         low, high = (network(torch.tensor(x / 255).float()[None, None])[1].mean() for x in images)
     assert high > low + 1

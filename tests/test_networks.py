@@ -31,7 +31,13 @@ def test_the_teacher_sees_all_its_neighbours_but_not_its_own_pixel(channels):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("unet", {}), ("unet", {"smooth": True}), ("dncnn", {}), ("blind-spot", {}), ("b2ub-unet", {"width": 2})],
+    [
+        ("unet", {}),
+        ("unet", {"smooth": True}),
+        ("dncnn", {}),
+        ("blind-spot", {}),
+        ("b2ub-unet", {"width": 2}),
+    ],
 )
 def test_the_halo_covers_the_receptive_field(name, options, monkeypatch):
     # Every pixel of a cell then counts, whichever is largest.

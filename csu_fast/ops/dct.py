@@ -16,7 +16,7 @@ Bands = Sequence[tuple[float, float | None]]
 
 # The longest side for matrix products; past it an FFT is quicker. The CPU's is measured. The
 # GPU's is what one Triton program holds in registers.
-LONGEST_FOR_MATRICES = {"cpu": 1536, "cuda": 64}
+LONGEST_FOR_MATRICES = {"cpu": 512, "cuda": 64}
 
 
 def dct_mask(images: Tensor, bands: Bands) -> Tensor:

@@ -94,7 +94,10 @@ def register(
             save(ctx, arguments, outputs)
         return outputs
 
-    methods: dict[str, Any] = {"forward": staticmethod(forward), "backward": backward and staticmethod(backward)}
+    methods: dict[str, Any] = {
+        "forward": staticmethod(forward),
+        "backward": backward and staticmethod(backward),
+    }
     differentiable: Any = type(name, (torch.autograd.Function,), methods)
 
     def call(*arguments: Any) -> Any:
