@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from csu_fast import metrics
 from csu_fast.io.formats import open_image
 from csu_fast.noise.synthesis import generate_scene, photograph
 
@@ -42,11 +43,11 @@ PUBLIC = {
     "set12": lambda data: with_gaussian_noise(data / "Set12", 25),
     "fmd_confocal": lambda data: real_pairs(data / "FMD", "Confocal*"),
     "fmd_two_photon": lambda data: real_pairs(data / "FMD", "TwoPhoton*"),
+    "fmd_widefield": lambda data: real_pairs(data / "FMD", "WideField*"),
     "kodak": lambda data: with_gaussian_noise(data / "Kodak24", 25),
 }
 
 
 def psnr(image, reference):
     """Peak 255, after clipping to the 8-bit range."""
-    error = np.clip(image, 0, 255).astype(np.float64) - reference
-    return 10 * np.log10(255**2 / np.mean(np.square(error)))
+    return metrics.psnr(np.clip(image, 0, 255), reference)

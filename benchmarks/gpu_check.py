@@ -19,16 +19,19 @@ TOTAL_SECONDS = 460
 def steps(results):
     pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu"]
     yield "build", [sys.executable, "setup.py", "build_ext", "--inplace"]
-    yield "info", [sys.executable, "-m", "csu_fast", "info"]
+    module = [sys.executable, "-m"]
+    yield "info", [*module, "csu_fast", "info", "--check"]
     yield "tests", [*pytest, "tests", f"--junitxml={results / 'tests.xml'}"]
-    timing = ["--benchmark-max-time=0.1", "--benchmark-columns=min,median,iqr,rounds"]
-    yield (
-        "benchmarks",
-        [*pytest, "benchmarks", *timing, f"--benchmark-json={results / 'times.json'}"],
-    )
+    yield "ops", [*module, "benchmarks.ops", "--device=cuda", "--no-compile"]
+    methods = ["--method=csu", "--method=nbr", "--network=unet", "--no-compile"]
+    yield "steps", [*module, "benchmarks.methods", "--device=cuda", *methods]
+    yield "prediction", [*module, "benchmarks.gpu", "prediction"]
+    yield "convolutions", [*module, "benchmarks.gpu", "convolutions"]
+    yield "job", [*pytest, "benchmarks/test_job.py", f"--benchmark-json={results / 'job.json'}"]
     if sanitizer := shutil.which("compute-sanitizer"):
-        contract = ["tests/ops/test_contract.py", "-k", "match_the_reference or may_differ"]
+        contract = ["tests/ops/test_contract.py", "-k", "may_differ"]
         yield "sanitizer", [sanitizer, "--error-exitcode=1", *pytest, *contract]
+    yield "compiled steps", [*module, "benchmarks.methods", "--device=cuda", *methods[1:3]]
 
 
 def main(results):

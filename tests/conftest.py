@@ -1,4 +1,5 @@
 import importlib.util
+import os
 
 import numpy as np
 import pytest
@@ -12,6 +13,9 @@ from csu_fast.cli import main
 from csu_fast.noise.synthesis import generate_scene, photograph
 from csu_fast.ops.backends import BACKENDS, why_missing
 from tests.helpers import SHARED_DATA
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

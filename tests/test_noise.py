@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 
 from csu_fast.io.series import array_series
 from csu_fast.noise.calibration import calibrate
 from csu_fast.noise.curve import fit_noise_curve
+from csu_fast.noise.models import NoiseModel
 
 
 def test_each_channel_gets_its_own_level_despite_a_ramp_and_hot_pixels():
@@ -39,3 +41,32 @@ def test_the_curve_finds_the_noise_beneath_missed_structure():
     assert curve.variance(torch.tensor([1, 5, 9])).tolist() == pytest.approx(
         [0.8, 2, 3.2], rel=0.05
     )
+
+
+def draw(text, level=0.5, shape=(8, 1, 200, 200)):
+    clean = torch.full(shape, level)
+    return (NoiseModel.parse(text, 255).add_to(clean, torch.tensor([3, 0])) - clean) * 255
+
+
+@pytest.mark.parametrize(
+    ("text", "variance", "correlation"),
+    [
+        ("gaussian:25", 625, 0),
+        ("poisson:30", 255**2 * 0.5 / 30, 0),
+        ("poisson-gaussian:30,20", 255**2 * 0.5 / 30 + 400, 0),
+        ("correlated:15", 0.586 * 225, 0.18),
+        ("correlated-unit:15", 225, 0.53),
+    ],
+)
+def test_named_noise_has_its_variance_and_correlation(text, variance, correlation):
+    noise = draw(text)
+    assert noise.var().item() == pytest.approx(variance, rel=0.04)
+    assert noise[:, :, [0, -1]].var().item() == pytest.approx(variance, rel=0.15)
+    assert ((noise[..., 1:] * noise[..., :-1]).mean() / noise.var()).item() == pytest.approx(
+        correlation, abs=0.02
+    )
+
+
+def test_each_image_draws_its_own_level_from_a_range():
+    levels = draw("gaussian:5-50", shape=(500, 1, 40, 40)).std((1, 2, 3))
+    assert scipy.stats.kstest(levels, "uniform", (5, 45)).pvalue > 1e-3

@@ -1,29 +1,15 @@
 """Installs the package as users do, outside the checkout, and runs its main job there."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
 import zipfile
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run
 
 pytestmark = pytest.mark.packaging
-
-
-def run(*command, cwd, **environment):
-    done = subprocess.run(
-        list(map(str, command)),
-        cwd=cwd,
-        env=os.environ | environment,
-        text=True,
-        capture_output=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture
@@ -58,6 +44,7 @@ def assert_runs_its_main_job(requirement, folder, **environment):
 def test_a_wheel_built_from_the_source_archive(source, tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source, CSU_FAST_CUDA_ARCH="sm_90")
     (wheel,) = tmp_path.glob("*.whl")
+    assert "csu_fast/training/presets/paper-grey.toml" in zipfile.ZipFile(wheel).namelist()
     assert not any("gomp" in name for name in zipfile.ZipFile(wheel).namelist())
     assert ("_cuda" in assert_runs_its_main_job(wheel, tmp_path)) == bool(shutil.which("nvcc"))
 

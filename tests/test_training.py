@@ -6,6 +6,7 @@ import torch
 
 import csu_fast
 from csu_fast.networks import DENOISERS
+from csu_fast.noise.models import NoiseModel
 from csu_fast.ops import backends
 from csu_fast.training import optimiser
 from csu_fast.training.pool import draw_pool, noisy_groups
@@ -111,6 +112,13 @@ def test_the_pool_is_bounded_and_drawn_from_all_the_data():
     for _, tiles in pool.groups:
         frames = pool.noisy[tiles].mean((1, 2, 3)) * 4 + 100
         assert frames.min() < 40 < 160 < frames.max()
+
+
+def test_all_tiles_of_an_image_get_one_level_of_added_noise():
+    inputs = [survey(np.zeros((512, 512), np.uint8), None) for _ in range(3)]
+    pool = draw_pool(inputs, noisy_groups(inputs, 255, True)[1], 2**20, 16, 0, None)
+    levels = pool.with_noise(NoiseModel.parse("gaussian:5-50"), 0).noisy.std((1, 2, 3)).view(3, 4)
+    assert levels.std(1).max() < 0.3 < 3 < levels.mean(1).std()
 
 
 def test_orthogonalising_keeps_directions_and_evens_their_sizes():

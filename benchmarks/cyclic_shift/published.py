@@ -2,8 +2,21 @@
 
 FIXED, RANGED, CORRELATED = "gaussian:25", "gaussian:5-50", "correlated:15"
 
-_COLOUR = "CBM3D S2S DBSN N2V Nr2N R2R NBR B2UB CSU(NBR) CSU(B2UB) N2N N2C".split()
-_GREY = "N2V NBR CSU(N2V) CSU(NBR) N2N N2C".split()
+_COLOUR = [
+    "CBM3D",
+    "S2S",
+    "DBSN",
+    "N2V",
+    "Nr2N",
+    "R2R",
+    "NBR",
+    "B2UB",
+    "CSU(NBR)",
+    "CSU(B2UB)",
+    "N2N",
+    "N2C",
+]
+_GREY = ["N2V", "NBR", "CSU(N2V)", "CSU(NBR)", "N2N", "N2C"]
 
 
 def _row(columns, *values):

@@ -33,6 +33,7 @@ class GraphReader {
     read("stride", layer.stride);
     read("dilation", layer.dilation);
     read("adjoint_from", layer.adjoint_from);
+    read("learning", layer.learning);
     read("epsilon", layer.epsilon);
     read("momentum", layer.momentum);
     layer.output = described.attr("output").is_none() ? nullptr : value(described.attr("output"));

@@ -127,7 +127,8 @@ struct BlindSpots {
       place -= place < count ? 0 : count;
       const int side = window[2], slice = window[1] * side, z = window[0] > 1 ? place / slice : 0;
       const int y = (place - z * slice) / side, x = place - z * slice - y * side;
-      from = {{pixel.at[0] + z - window[0] / 2, pixel.at[1] + y - window[1] / 2, pixel.at[2] + x - side / 2}};
+      from = {{pixel.at[0] + z - window[0] / 2, pixel.at[1] + y - window[1] / 2,
+               pixel.at[2] + x - side / 2}};
       found = visible(n, from);
     }
     const View source = images[n], target = masked[n];

@@ -21,7 +21,8 @@ void blind_spot_mask(Context context, Views images, View seed, View footprint, E
         to_fill.push_back(pixel);
       };
       for_each_run(boxes.sliced(0, 0, 1), 1, [&](int, const Run& run) {
-        for (int i = 0; i < run.length; ++i) rule.for_each_hidden(n, {{run.c, run.y, run.x + i}}, hide);
+        for (int i = 0; i < run.length; ++i)
+          rule.for_each_hidden(n, {{run.c, run.y, run.x + i}}, hide);
       });
       for (const BlindSpots::Point& pixel : to_fill) rule.fill(n, pixel);
     }

@@ -15,10 +15,13 @@ void blind_spot_mask(Context context, Views images, View seed, View footprint, E
   });
   using Point = BlindSpots::Point;
   launch_over(context, rule.boxes(), [=] __device__(const Element& at) {
-    rule.for_each_hidden(at.n, {{at.c, at.y, at.x}}, [&](const Point& spot, const Point& pixel) { rule.mark(at.n, spot, pixel); });
+    rule.for_each_hidden(at.n, {{at.c, at.y, at.x}}, [&](const Point& spot, const Point& pixel) {
+      rule.mark(at.n, spot, pixel);
+    });
   });
   launch_over(context, rule.boxes(), [=] __device__(const Element& at) {
-    rule.for_each_hidden(at.n, {{at.c, at.y, at.x}}, [&](const Point&, const Point& pixel) { rule.fill(at.n, pixel); });
+    rule.for_each_hidden(at.n, {{at.c, at.y, at.x}},
+                         [&](const Point&, const Point& pixel) { rule.fill(at.n, pixel); });
   });
 }
 

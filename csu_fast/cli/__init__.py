@@ -88,7 +88,7 @@ _training_options = _options(
 @click.option("--ensemble", default="none", show_default=True, help="none, or flips: 8 passes.")
 @click.option("--white", type=float, help="The value of white, for a model of a fixed scale.")
 def denoise(**options: Any) -> None:
-    """Learn from noisy TIFF and PNG files or folders, then denoise them."""
+    """Learn from noisy image files or folders, then denoise them."""
     from csu_fast.cli.denoise import denoise_files
 
     raise SystemExit(denoise_files(**options))

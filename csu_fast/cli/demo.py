@@ -12,6 +12,7 @@ from csu_fast.cli.denoise import denoise_files
 from csu_fast.cli.job import checking_the_call
 from csu_fast.errors import InputError
 from csu_fast.io.image_file import reading, replacing
+from csu_fast.metrics import psnr
 from csu_fast.noise.synthesis import generate_scene, photograph
 
 
@@ -39,4 +40,4 @@ def run_demo(output: Path, **options: Any) -> int:
 
 
 def _psnr(image: NDArray, truth: NDArray) -> float:
-    return float(10 * np.log10(np.ptp(truth) ** 2 / np.mean(np.square(image - truth))))
+    return psnr(image, truth, peak=np.ptp(truth))

@@ -33,7 +33,7 @@ def denoise_files(
     **training_options: Any,
 ) -> int:
     with checking_the_call():
-        job, request = Job(device), Request(**training_options)
+        job, request = Job(device), Request(white=None if model else white, **training_options)
         options = PredictionOptions(ensemble, dtype=dtype, white=white)
         if model is not None and (idle := set(request.given) - {"seed", "bayer"}):
             names = ", ".join(sorted(idle)).replace("seconds", "time")

@@ -32,8 +32,8 @@ def evaluate_files(result: Path, reference: Path, as_json: bool, **options: Any)
         return 1
     mean = np.mean(list(scores.values()), axis=0)
     if as_json:
-        files = {name: _named(*score) for name, score in scores.items()}
-        click.echo(json.dumps(_named(*mean) | {"files": files}, indent=2))
+        each = {name: _named(*score) for name, score in scores.items()}
+        click.echo(json.dumps(_named(*mean) | {"files": each}, indent=2))
     else:
         for name, (psnr, ssim) in [*scores.items(), (f"mean of {len(scores)}", mean)]:
             click.echo(f"{name}: {psnr:.2f} dB, SSIM {ssim:.4f}")

@@ -12,7 +12,7 @@ from csu_fast.inference.devices import describe_device, resolve_device
 from csu_fast.inference.published import read_published
 from csu_fast.io.formats import open_image
 from csu_fast.noise.calibration import calibrate
-from csu_fast.ops import backends
+from csu_fast.ops import backends, registry
 
 
 def describe(file: Path | None) -> Iterator[str]:
@@ -24,7 +24,8 @@ def describe(file: Path | None) -> Iterator[str]:
 def check_device() -> int:
     from csu_fast.ops.self_check import check_kernels
 
-    faults = dict(check_kernels(resolve_device("auto")))
+    with registry.kernels_on_trust():
+        faults = dict(check_kernels(resolve_device("auto")))
     for name, fault in faults.items():
         click.echo(f"{name}: {fault or 'matches its reference'}")
     return int(any(faults.values()))

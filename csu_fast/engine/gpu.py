@@ -128,5 +128,5 @@ class _GpuPlan:
             values[number] = FusedConvolution.apply(
                 *arguments, padding, self._slopes.get(number, 1.0)
             )
-        # A result that a later convolution saved is shared, and so cannot take a deferred one's place.
+        # A result that a later convolution saved is shared, so it cannot replace a deferred one.
         return [values[n].clone() if n in last_use else values[n] for n in self._results]

@@ -173,6 +173,7 @@ class Layer:
     stride: Pair = (1, 1)
     dilation: Pair = (1, 1)
     adjoint_from: int = ABSENT  # an input gradient's first channel among the weight's inputs
+    learning: bool = False  # its weights will have changed by the next run
     epsilon: float = 0.0
     momentum: float = 0.0
     taps: tuple[Taps, ...] = ()

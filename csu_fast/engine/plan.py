@@ -64,6 +64,8 @@ class Plan:
         made = {layer.output for layer in layers}
         for source in (source for layer in backward for source in layer.reads()):
             source.value.saved = source.value in made
+        for layer in (*layers, *backward):
+            layer.learning = layer.kind == "convolution" and layer.tensors[0] in wanted
         self.weights = sorted({one.tensors[0] for one in backward if one.kind == "convolution"})
         self.forward = Program(layers, kernels, threads)
         self.backward = Program(backward, kernels, threads) if backward else None

@@ -81,7 +81,7 @@ def image_shape(tensor: Any) -> Shape | None:
     if type(tensor) is Deferred:
         return tensor.sizes
     if is_plain(tensor) and tensor.ndim == 4 and tensor.numel():
-        return tuple(tensor.shape)  # type: ignore[return-value]
+        return tuple(tensor.shape)
     return None
 
 

@@ -14,18 +14,17 @@ from csu_fast.networks import Network
 class Denoiser:
     """Maps normalised (N, C, H, W) images to denoised ones. `method` None means a single pass.
 
-    `passes` is the cost in passes of the network. Its other attributes mean what a `Network`'s do.
+    Its attributes mean what a `Network`'s do.
     """
 
     def __init__(self, network: Network, method: str | None = None) -> None:
         self.network = accelerate(network)
         self._readout = METHODS[method].readout if method else single_pass
         grid = METHODS[method].grid if method else 1
-        self.passes = grid**2
         self.channels = network.channels
         self.halo = network.halo + (grid > 1)
         self.alignment = math.lcm(network.alignment, grid)
-        self.bytes_per_pixel = network.bytes_per_pixel + 12 * self.passes * network.channels
+        self.bytes_per_pixel = network.bytes_per_pixel + 12 * grid**2 * network.channels
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:

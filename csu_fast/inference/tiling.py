@@ -82,7 +82,7 @@ def _run(
     tiles = sorted(itertools.product(range(len(images)), spans[0], spans[1]), key=shape)
     batches = []
     for sides, alike in itertools.groupby(tiles, shape):
-        while batch := list(itertools.islice(alike, max(pixels // math.prod(sides), 1))):  # noqa: B031
+        while batch := list(itertools.islice(alike, max(pixels // math.prod(sides), 1))):
             batches.append(batch)
     inputs = (torch.stack([images[n, :, y.read, x.read] for n, y, x in batch]) for batch in batches)
     result = torch.empty_like(images)

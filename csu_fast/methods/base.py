@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Batch:
-    """Normalised patches, (N, C, H, W). Every field is a tensor, so a CUDA graph can replay a step."""
+    """Normalised patches, (N, C, H, W). All are tensors, so a CUDA graph can replay a step."""
 
     noisy: Tensor
     mask: Tensor  # one channel: 1 at real pixels, 0 at padding and gaps

@@ -1,4 +1,4 @@
-"""Methods that add noise of a known level: R2R (Pang et al. 2021), Noisier2Noise (Moran et al. 2020).
+"""Adding noise of a known level: R2R (Pang et al. 2021), Noisier2Noise (Moran et al. 2020).
 
 Both predict from the noisy image itself. Averaging fresh corruptions of it, as their papers also
 do, would make a result depend on its tiling.

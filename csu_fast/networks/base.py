@@ -26,7 +26,11 @@ class Network(nn.Module):
     def __init__(self, channels: int, uncertainty: bool, residual: bool, **options: Any) -> None:
         super().__init__()
         self.channels, self.uncertainty, self.residual = channels, uncertainty, residual
-        self.options = {"channels": channels, "uncertainty": uncertainty, "residual": residual}
+        self.options: dict[str, Any] = {
+            "channels": channels,
+            "uncertainty": uncertainty,
+            "residual": residual,
+        }
         self.options |= options
 
     def output_layer(

@@ -10,8 +10,8 @@ from csu_fast.ops.checks import IMAGE_DTYPES, broadcast, check_images, check_ten
 from csu_fast.ops.registry import refuse_second_derivative, register
 
 # Of the residual, the operands u and v, and λ.
-Term = Callable[[Tensor, Any, Any, Any], Tensor]
-Slopes = Callable[[Tensor, Any, Any, Any], tuple[Tensor, Tensor | None]]  # along r, and along u
+Term = Callable[..., Tensor]
+Slopes = Callable[..., tuple[Tensor, Tensor | None]]  # along r, and along u
 
 _OPERANDS = (
     "Tensor prediction, Tensor target, Tensor? u, Tensor? v, Tensor? mask, float lam,"
@@ -29,10 +29,10 @@ def mean_of(
     """The reference of every loss."""
     operands = [x if x is None else widened(x) for x in (widened(prediction) - target, u, v)]
     if mask is None:
-        return term(*operands, lam).mean()  # type: ignore[call-arg]
+        return term(*operands, lam).mean()
     operands = [x if x is None else x.where(mask != 0, 0) for x in operands]
-    weights = mask.to(operands[0].dtype).expand_as(prediction)
-    return (term(*operands, lam) * weights).sum() * _reciprocal_or_zero(weights.sum())  # type: ignore[call-arg]
+    weights = mask.to(torch.promote_types(prediction.dtype, torch.float32)).expand_as(prediction)
+    return (term(*operands, lam) * weights).sum() * _reciprocal_or_zero(weights.sum())
 
 
 def define_loss(
@@ -96,7 +96,7 @@ def define_loss(
         mask, lam, scheduled, grad_loss, weight = rest
         share = grad_loss * _reciprocal_or_zero(weight) * (1 if mask is None else widened(mask))
         operands = (x if x is None else widened(x) for x in (widened(prediction) - target, u, v))
-        found = slopes(*operands, lam if scheduled is None else scheduled)  # type: ignore[call-arg]
+        found = slopes(*operands, lam if scheduled is None else scheduled)
         gradients = [(slope * share).where(share != 0, 0) for slope in found if slope is not None]
         return gradients if learns_u else gradients[0]
 

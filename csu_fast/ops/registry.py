@@ -1,7 +1,8 @@
 """Joins an op's checks, reference and kernels under ``torch.ops.csu_fast``."""
 
+import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,15 +17,25 @@ CHECKED_DEVICES = {"cuda"}  # whose kernels are held to their references at firs
 _failures: dict[torch.device, dict[str, str]] = {}
 
 
+@contextlib.contextmanager
+def kernels_on_trust() -> Iterator[None]:
+    """Lets a check reach the kernels themselves."""
+    checked = set(CHECKED_DEVICES)
+    CHECKED_DEVICES.clear()
+    try:
+        yield
+    finally:
+        CHECKED_DEVICES.update(checked)
+
+
 def _has_failed(name: str, device: torch.device) -> bool:
     if device not in _failures:
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return False  # the check reads results back, which a capture forbids
         from csu_fast.ops.self_check import failing_ops
 
-        _failures[device] = {}  # the check itself must reach the kernels
         # On a thread of its own, since autograd is switched off within an op.
-        with ThreadPoolExecutor(1) as pool:
+        with kernels_on_trust(), ThreadPoolExecutor(1) as pool:
             _failures[device] = pool.submit(failing_ops, device).result()
         for op, fault in _failures[device].items():
             warnings.warn(f"{op} uses its slower reference on {device}: {fault}", stacklevel=2)

@@ -1,6 +1,7 @@
 """Holding a device's kernels to their references, where they run."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -29,12 +30,14 @@ def _fault(
     name: str, device: torch.device, inputs: Sequence[tuple[torch.dtype, tuple[int, ...]]]
 ) -> str | None:
     example, generator = EXAMPLES[name], torch.Generator().manual_seed(0)
+
+    def images(dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+        return torch.randn(shape, generator=generator).to(device, dtype)
+
     for dtype, shape in inputs:
         try:
             with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
-                call = example.call(
-                    lambda: torch.randn(shape, generator=generator).to(device, dtype)
-                )  # noqa: B023
+                call = example.call(functools.partial(images, dtype, shape))
                 fault = example.disagreement(*call)
         except Exception as error:  # such as no code for this GPU, or no Triton
             fault = f"{type(error).__name__}: {error}"
@@ -46,9 +49,9 @@ def _fault(
 def failing_ops(device: torch.device) -> dict[str, str]:
     """The quick check's faults, by op. A pass is remembered for this build, device and PyTorch."""
     kernels = backends.kernels_for(device)
-    assert kernels is not None and kernels.__file__ is not None
+    assert kernels is not None
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    build = Path(kernels.__file__).read_bytes() + f"{hardware} {torch.__version__}".encode()
+    build = Path(str(kernels.__file__)).read_bytes() + f"{hardware} {torch.__version__}".encode()
     record = Path(click.get_app_dir("csu_fast"), f"passed-{hashlib.sha256(build).hexdigest()[:16]}")
     if record.exists():
         return {}

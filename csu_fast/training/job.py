@@ -20,9 +20,7 @@ from csu_fast.training.survey import Surveyed
 
 
 class TrainingJob:
-    """Args:
-    teacher: a model, its file, or a module, to take the place of the first stage.
-    """
+    """`teacher` is a model, its file or a module, to take the place of the first stage."""
 
     def __init__(
         self,
@@ -92,12 +90,10 @@ class TrainingJob:
         ]
         job = json.dumps([dataclasses.asdict(self.settings), self.device.type, data])
         digest = hashlib.sha256(job.encode())
-        teacher = self.teacher
-        for module in (
-            teacher.networks.values()
-            if isinstance(teacher, Model)
-            else [teacher] * (teacher is not None)
-        ):
-            for tensor in module.state_dict().values():
+        teachers = (
+            self.teacher.networks.values() if isinstance(self.teacher, Model) else [self.teacher]
+        )
+        for module in teachers:
+            for tensor in () if module is None else module.state_dict().values():
                 digest.update(tensor.double().numpy(force=True).tobytes())
         return digest.hexdigest()[:16]

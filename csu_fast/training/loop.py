@@ -48,7 +48,7 @@ class _Position:
     stage_steps: int = 0
     stage_began: float = 0.0  # as a share of the budget
     patches_drawn: int = 0
-    teacher_pixels: int = 0
+    previous_stage_steps: int = 0
     networks: dict[str, Network] = field(default_factory=dict)
     optimiser: dict[str, Tensor] = field(default_factory=dict)
 
@@ -129,9 +129,10 @@ class Training:
                 if pool is not None:
                     self._report(stage)
                     self._train_stage(stage, network, self._layers(name, stage, pool, teacher), end)
-                    if network.blind and len(stages) == 1:
-                        self._label(name, pool, network)  # for its noise curve
+                    if network.blind and len(stages) == 1:  # it needs a noise curve to predict
+                        self._label(name, pool, network, self.position.stage_steps)
                 with whole_or_not_at_all():
+                    self.position.previous_stage_steps = self.position.stage_steps
                     self.position.stage, self.position.stage_steps = number + 1, 0
                     self.position.optimiser = {}
             assert network is not None
@@ -140,7 +141,7 @@ class Training:
 
     def _layers(self, name: str, stage: Stage, pool: Pool, teacher: Network | None) -> Layers:
         if stage.is_student:
-            return self._label(name, pool, teacher)
+            return self._label(name, pool, teacher, self.position.previous_stage_steps)
         if stage.method.needs != "target":
             pool = self._noisy(pool)
         return layers_for(stage.method, pool, self.settings.noise or self.settings.add_noise)
@@ -149,12 +150,15 @@ class Training:
         """Any added noise is one fixed draw, as a user's is."""
         return pool.with_noise(self._added_noise, self.settings.seed) if self._added_noise else pool
 
-    def _label(self, name: str, pool: Pool, network: Network | None) -> Layers:
-        pool, teacher = self._noisy(pool), self.job.teacher
+    def _label(self, name: str, pool: Pool, network: Network | None, steps: int) -> Layers:
+        """By `network`, which trained for `steps`, or else by the caller's teacher."""
+        pool = self._noisy(pool)
+        teacher: Any = self.job.teacher
         if network is not None:
             teacher = Denoiser(network, self.settings.teacher_method)
-            pixels = self.position.teacher_pixels * _LABELLED_SHARE / teacher.passes
-            pool = pool.thinned(max(int(pixels), _LEAST_POOL_PIXELS))
+            first = self.job.stages[0]
+            seen = steps * first.batch * first.patch**2
+            pool = pool.thinned(max(int(seen * _LABELLED_SHARE), _LEAST_POOL_PIXELS))
         layers, self.noise[name] = label_pool(pool, teacher, self.device)
         return layers
 
@@ -169,7 +173,6 @@ class Training:
         position.optimiser = step.optimiser.state
         if position.stage_steps == 0:
             position.stage_began = budget.spent
-            position.teacher_pixels *= stage.is_student
 
         network.train()
         while (spent := budget.spent) < end:
@@ -178,9 +181,6 @@ class Training:
                 feed.advance_to(position.stage_steps)
                 step(progress, self._rate(position.stage_steps + 1, progress))
                 position.patches_drawn += stage.batch
-                position.teacher_pixels += (
-                    0 if stage.is_student else stage.batch * (stage.patch * stage.method.grid) ** 2
-                )
                 position.stage_steps += 1
                 budget.steps += 1
             self._report(stage)

@@ -1,5 +1,7 @@
 """Muon (Jordan et al. 2024) for the hidden convolutions and Adam for the rest, or Adam for all."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -79,8 +81,8 @@ class Optimiser:
             )
 
             square = state["square"].lerp_(gradient[split:].square(), 1 - self.square_momentum)
-            spread = (square / (1 - self.square_momentum**steps)).sqrt_().add_(1e-10)
-            size = rate * self.adam_rate / (1 - _MOMENTUM**steps)
+            spread = (square / _warmed_up(self.square_momentum, steps)).sqrt_().add_(1e-10)
+            size = rate * self.adam_rate / _warmed_up(_MOMENTUM, steps)
             self.weights[split:].addcmul_(momentum[split:] / spread, size, value=-1)
             if split:
                 nesterov = gradient[:split].lerp_(momentum[:split], _MOMENTUM)
@@ -109,6 +111,11 @@ class Optimiser:
         allowed = norm.minimum(_SPIKE * recent)
         recent.lerp_(allowed, 0.05)
         self.gradient.mul_(allowed / norm.clamp_min(1e-30))
+
+
+def _warmed_up(momentum: float, steps: Tensor) -> Tensor:
+    """1 − momentum ** steps, without putting the base on the device, which a capture forbids."""
+    return -(steps * math.log(momentum)).expm1()
 
 
 def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:

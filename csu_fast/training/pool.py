@@ -35,7 +35,7 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True)
 class Pool:
-    """Normalised square tiles, on the host. An image smaller than a tile lies in its top left corner."""
+    """Normalised square tiles, on the host. A smaller image lies in its tile's top left corner."""
 
     noisy: Tensor  # (tiles, channels, side, side)
     mask: Tensor  # (tiles, 1, side, side): 1 at real pixels, 0 at padding and gaps
@@ -44,7 +44,13 @@ class Pool:
     target: Tensor | None = None  # the other image of each pair
 
     def with_noise(self, model: NoiseModel, seed: int) -> "Pool":
-        noisy = model.add_to(self.noisy, derived_seed(torch.tensor([seed, 0]), 16))
+        """From a range of levels, all the tiles of a group take the same one."""
+        noisy, rng = torch.empty_like(self.noisy), np.random.default_rng(seed)
+        for _, tiles in self.groups:
+            own = dataclasses.replace(model, sigma=(rng.uniform(*model.sigma),) * 2)
+            noisy[tiles] = own.add_to(
+                self.noisy[tiles], derived_seed(torch.tensor([seed, tiles.start]), 16)
+            )
         return dataclasses.replace(self, noisy=noisy * self.mask)
 
     def thinned(self, most_pixels: int) -> "Pool":

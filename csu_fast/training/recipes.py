@@ -60,7 +60,7 @@ def plan_stages(settings: Settings, device: torch.device, has_teacher: bool) -> 
         batch = settings.batch or (32 if device.type == "cuda" else 4)
         return Stage(
             name, method, loss, build, share, batch, settings.patch or method.patch, rate, **more
-        )  # type: ignore[arg-type]
+        )
 
     if form == "none":
         return [stage(settings.teacher_method, teaching, 1.0, settings.learning_rate)]

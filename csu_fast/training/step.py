@@ -1,4 +1,4 @@
-"""One training step. All that changes between steps is in tensors, so a CUDA graph can replay it."""
+"""One training step. All that changes is in tensors, so a CUDA graph can replay it."""
 
 from collections.abc import Callable
 
@@ -18,9 +18,7 @@ _STEPS_BEFORE_CAPTURE = 3  # for cuDNN, Triton and the allocator to settle
 
 
 class Step:
-    """Args:
-    fresh_noise: makes the pairs of a paired method anew at each step, from clean tiles.
-    """
+    """With `fresh_noise`, a paired method makes its pairs anew at each step, from clean tiles."""
 
     def __init__(
         self,

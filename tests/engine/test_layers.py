@@ -52,6 +52,13 @@ def test_strided_and_transposed(shape, outputs, kernel, stride, padding, transpo
     assert_matches_float64(layer, shape)
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_wide_layers_take_turns_in_one_weight_buffer(threads):
+    torch.set_num_threads(threads)
+    layers = (nn.Conv2d(130, 130, kernel, padding="same") for kernel in (3, 1, 3))
+    assert_matches_float64(Lambda(lambda x, a, b, c: c(b(a(x)) + x), *layers), (2, 130, 14, 13))
+
+
 def shuffled(x, factor):
     rows, columns = (side - side % factor for side in x.shape[2:])
     return F.pixel_unshuffle(x[:, :, :rows, :columns], factor)

@@ -98,7 +98,7 @@ class Tiled : public Kernel {
 
 // Tensors: weight, bias.
 template <class Scheme>
-class Convolution : public Tiled<Scheme> {
+class Convolution final : public Tiled<Scheme> {
   using Base = Tiled<Scheme>;
   using Base::kPositions, Base::kTaps, Base::layer, Base::scheme_, Base::depth_,
       Base::output_vectors_;
@@ -128,10 +128,17 @@ class Convolution : public Tiled<Scheme> {
   int64_t scratch_floats() const override {
     return stack_vectors() * this->stack(nullptr).vector_stride + 2 * output_vectors_ * kLanes;
   }
-  int64_t kept_floats(int) const override { return kPositions * position_floats_; }
+  // Transformed weights are up to seven times their size. Large ones that change at every step
+  // are not worth keeping, and take turns in one buffer.
+  bool runs_whole() const override {
+    return layer.learning && int64_t{depth_} * layer.channels >= 128 * 128;
+  }
+  int64_t staged_floats() const override { return runs_whole() * kPositions * position_floats_; }
+  int64_t kept_floats(int) const override { return !runs_whole() * kPositions * position_floats_; }
 
   // Comparing the weights themselves also sees writes that bump no version counter.
   void inspect(const Worker& worker) override {
+    if (runs_whole()) return;
     const View weight = worker.tensor(layer.tensors[0]);
     const float* values = weight.as<float>();
     int64_t span = 1;
@@ -145,7 +152,10 @@ class Convolution : public Tiled<Scheme> {
   }
 
   void prepare(const Worker& worker) const override {
-    if (!stale_) return;
+    if (stale_ && !runs_whole()) stage(worker);
+  }
+
+  void stage(const Worker& worker) const override {
     const View weight = oriented(worker.tensor(layer.tensors[0]));
     const Range rows = worker.share({0, depth_});
     for (const Panel& panel : this->panels_) {
@@ -163,7 +173,7 @@ class Convolution : public Tiled<Scheme> {
           for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load(gathered[tap]);
           Scheme::transform_weights(taps, positions);
           for (int position = 0; position < kPositions; ++position) {
-            store(weights(position, panel) + (row * panel.vectors + v) * kLanes,
+            store(weights(worker, position, panel) + (row * panel.vectors + v) * kLanes,
                   positions[position]);
           }
         }
@@ -182,9 +192,10 @@ class Convolution : public Tiled<Scheme> {
       });
       for (int position = 0; position < kPositions; ++position) {
         for (const Panel& panel : this->panels_) {
-          multiply<Tiles::kTileStride>(
-              inputs.at(0, 0, position), this->live_[position], weights(position, panel), depth_,
-              panel.vectors, sums.at(panel.first, 0, position), batch.tiles(), sums.vector_stride);
+          multiply<Tiles::kTileStride>(inputs.at(0, 0, position), this->live_[position],
+                                       weights(worker, position, panel), depth_, panel.vectors,
+                                       sums.at(panel.first, 0, position), batch.tiles(),
+                                       sums.vector_stride);
         }
       }
       batch.for_each_run([&](const TileRun& run, int first) {
@@ -198,8 +209,9 @@ class Convolution : public Tiled<Scheme> {
     const int inputs = this->blocks_.size();
     return kPositions > 1 ? std::max(inputs, output_vectors_) : inputs + output_vectors_;
   }
-  float* weights(int position, const Panel& panel) const {
-    return this->kept + position * position_floats_ + int64_t{depth_} * panel.first * kLanes;
+  float* weights(const Worker& worker, int position, const Panel& panel) const {
+    return (runs_whole() ? worker.staged : this->kept) + position * position_floats_ +
+           int64_t{depth_} * panel.first * kLanes;
   }
 
   // The adjoint swaps inputs with outputs and turns the kernel round.
@@ -254,7 +266,7 @@ class WeightGradient : public Tiled<Scheme> {
         partial_floats_(
             round_up((this->depth_ * kTaps + 1) * output_vectors_ * kLanes, kLineFloats)) {}
 
-  bool reduces() const override { return true; }
+  bool runs_whole() const override { return true; }
   int64_t kept_floats(int workers) const override { return workers * partial_floats_; }
   int64_t scratch_floats() const override {
     return total_floats_ + (blocks_.size() + output_vectors_) * this->stack(nullptr).vector_stride;

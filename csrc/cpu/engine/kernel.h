@@ -61,7 +61,7 @@ struct Worker {
   float* arenas[2];    // of passing values, and of saved ones
   const float* zeros;  // as long as the longest row
   const View* tensors;
-  float* all_scratch;
+  float *staged, *all_scratch;
   int64_t scratch_floats;
 
   float* scratch(int of) const { return all_scratch + of * scratch_floats; }
@@ -112,7 +112,7 @@ class Kernel {
 
   virtual int band_rows() const { return 1; }
   // Whether all bands must come in one call, as a sum over them needs.
-  virtual bool reduces() const { return false; }
+  virtual bool runs_whole() const { return false; }
   // Whether the workers make one output together, which belongs to no group.
   virtual bool is_joint() const { return false; }
   // The rows of a source that these output rows depend on.
@@ -120,9 +120,12 @@ class Kernel {
   virtual int64_t scratch_floats() const { return 0; }  // for each worker, during one call
   virtual int64_t kept_floats(int /*workers*/) const { return 0; }  // from run to run, at `kept`
 
+  virtual int64_t staged_floats() const { return 0; }  // for all workers, from `stage` to `run`
+
   // In this order. `inspect` and `combine` are called on one worker, the others on all.
   virtual void inspect(const Worker&) {}
   virtual void prepare(const Worker&) const {}
+  virtual void stage(const Worker&) const {}
   virtual void run(const Worker& worker, Range bands) const = 0;
   virtual void combine(const Worker&) const {}  // if joint, straight after `run`
   virtual void finish(const Worker&) const {}   // after every layer has run

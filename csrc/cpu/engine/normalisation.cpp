@@ -12,7 +12,7 @@ class PerChannel : public Kernel {
  public:
   using Kernel::Kernel;
 
-  bool reduces() const override { return true; }
+  bool runs_whole() const override { return true; }
   bool is_joint() const override { return true; }
   int64_t scratch_floats() const override { return 4 * layer.output->pitch(); }
 

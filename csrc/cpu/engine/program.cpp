@@ -42,6 +42,7 @@ Program::Program(std::vector<std::shared_ptr<Value>> values, std::vector<Layer> 
   int64_t longest_row = 0, most_channels = 0;
   for (const auto& kernel : kernels_) {
     scratch_floats_ = std::max(scratch_floats_, round_up(kernel->scratch_floats(), kLineFloats));
+    staged_floats_ = std::max(staged_floats_, round_up(kernel->staged_floats(), kLineFloats));
     kept_floats_ += round_up(kernel->kept_floats(threads), kLineFloats);
     for (const Source& source : kernel->layer.sources) {
       most_channels = std::max<int64_t>(most_channels, source.channels);
@@ -62,7 +63,7 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
     kernel->kept = next;
     next += round_up(kernel->kept_floats(threads_), kLineFloats);
   }
-  float *passing = work.as<float>(), *scratch = passing + schedule_.arena_floats[0];
+  float *passing = work.as<float>(), *staged = passing + schedule_.arena_floats[0];
 #pragma omp parallel num_threads(threads_)
   {
     // If the runtime grants too few threads, each plays several workers in turn.
@@ -79,7 +80,8 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
                     {passing, saved.as<float>()},
                     zeros_.data(),
                     tensors.data(),
-                    scratch,
+                    staged,
+                    staged + staged_floats_,
                     scratch_floats_});
       }
     };
@@ -91,7 +93,10 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
       for (const auto& kernel : kernels_) kernel->prepare(worker);
     });
     for (const Task& task : schedule_.tasks) {
-      on_workers(task.waits, [&](const Worker& worker) { task.kernel->run(worker, task.bands); });
+      const bool stages = task.kernel->staged_floats() > 0;
+      if (stages) on_workers(true, [&](const Worker& worker) { task.kernel->stage(worker); });
+      on_workers(task.waits || stages,
+                 [&](const Worker& worker) { task.kernel->run(worker, task.bands); });
       if (!task.kernel->is_joint()) continue;
       on_workers(true, [&](const Worker& worker) {
         if (worker.index == 0) task.kernel->combine(worker);

@@ -12,7 +12,9 @@ class Program {
   // `values` owns all that the layers point to.
   Program(std::vector<std::shared_ptr<Value>> values, std::vector<Layer> layers, int threads);
 
-  int64_t work_floats() const { return schedule_.arena_floats[0] + threads_ * scratch_floats_; }
+  int64_t work_floats() const {
+    return schedule_.arena_floats[0] + staged_floats_ + threads_ * scratch_floats_;
+  }
   int64_t saved_floats() const { return schedule_.arena_floats[1]; }
   int64_t kept_floats() const { return kept_floats_; }
 
@@ -25,7 +27,7 @@ class Program {
   const int threads_;
   const Kernels kernels_;
   const Schedule schedule_;
-  int64_t scratch_floats_ = 0, kept_floats_ = 0;
+  int64_t scratch_floats_ = 0, staged_floats_ = 0, kept_floats_ = 0;
   std::vector<float> zeros_;
   std::mutex running_;
 };

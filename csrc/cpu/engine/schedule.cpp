@@ -36,7 +36,7 @@ void for_each_read(const Task& task, int groups, const Body& body) {
     }
   };
   const Kernel& kernel = *task.kernel;
-  if (kernel.reduces()) {
+  if (kernel.is_joint()) {
     for (const Source& source : kernel.layer.sources) {
       for (size_t n = 0; n < source.samples.size(); ++n) {
         read(source, n, {0, static_cast<int64_t>(source.rows.size())});
@@ -64,7 +64,7 @@ class Scheduler {
       const int64_t pixels = strip_scale * std::max(1024, 32768 / (layer.channels + kLanes));
       const int64_t strip = ceil_div(pixels, int64_t{layer.width} * kernel->band_rows());
       if (layer.output) producers_[layer.output] = progress_.size();
-      progress_.push_back({kernel.get(), bands, kernel->reduces() ? bands : strip});
+      progress_.push_back({kernel.get(), bands, kernel->runs_whole() ? bands : strip});
     }
   }
 
@@ -74,7 +74,7 @@ class Scheduler {
     std::vector<Progress*> results;
     for (Progress& one : progress_) {
       const Value* output = one.kernel->layer.output;
-      if (!output || output->saved || one.kernel->reduces()) results.push_back(&one);
+      if (!output || output->saved || one.kernel->runs_whole()) results.push_back(&one);
     }
     while (!results.empty()) {
       const auto behind = std::min_element(results.begin(), results.end(), [&](auto* a, auto* b) {

@@ -1,7 +1,5 @@
 """A 3×3 convolution with its bias and leaky ReLU, as one implicit matrix product."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -10,18 +8,18 @@ from torch import Tensor
 
 @triton.jit
 def convolution_kernel(
-    images: Any,
-    weights: Any,
-    biases: Any,
-    results: Any,
-    slope: Any,
-    pixels: Any,
-    height: Any,
-    width: Any,
-    rows: Any,
-    columns: Any,
-    top: Any,
-    left: Any,
+    images: tl.tensor,
+    weights: tl.tensor,
+    biases: tl.tensor,
+    results: tl.tensor,
+    slope: tl.tensor,
+    pixels: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    top: tl.tensor,
+    left: tl.tensor,
     INPUTS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     PIXELS: tl.constexpr,

@@ -1,7 +1,6 @@
 """DCT masking of patches: one program keeps a plane's coefficients in registers for all bands."""
 
 import functools
-from typing import Any
 
 import torch
 import triton
@@ -10,7 +9,7 @@ from torch import Tensor
 
 
 @triton.jit
-def _basis(length: Any, SIDE: tl.constexpr) -> Any:
+def _basis(length: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
     u, x = tl.arange(0, SIDE)[:, None], tl.arange(0, SIDE)[None, :]
     # Reduced to [-π, π) in integers, where the cosine is accurate.
     steps = (u * (2 * x + 1) + 2 * length) % (4 * length) - 2 * length
@@ -21,22 +20,22 @@ def _basis(length: Any, SIDE: tl.constexpr) -> Any:
 
 
 @triton.jit
-def _product(a: Any, b: Any) -> Any:
+def _product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.dot(a, b, input_precision="tf32x3")
 
 
 @triton.jit
 def mask_kernel(
-    images: Any,
-    limits: Any,
-    masked: Any,
-    channels: Any,
-    height: Any,
-    width: Any,
-    sample_stride: Any,
-    channel_stride: Any,
-    row_stride: Any,
-    column_stride: Any,
+    images: tl.tensor,
+    limits: tl.tensor,
+    masked: tl.tensor,
+    channels: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    sample_stride: tl.tensor,
+    channel_stride: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
     BANDS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
