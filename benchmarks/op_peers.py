@@ -77,14 +77,14 @@ def _scipy_dct(images, bands):
 
 
 def _careamics(images, seed, share=0.002, median=False):
-    from careamics.transforms import pixel_manipulation_torch as theirs
+    from careamics.lightning.modules.n2v_utils import pixel_manipulation as theirs
 
-    manipulate = theirs.median_manipulate_torch if median else theirs.uniform_manipulate_torch
+    manipulate = theirs.median_manipulate if median else theirs.uniform_manipulate
     return lambda: [manipulate(channel, 100 * share, 11) for channel in images.unbind(1)]
 
 
 def _deepinv(images, seed):
-    from deepinv.loss import Neighbor2Neighbor as Theirs
+    from deepinv.loss.measplit import Neighbor2Neighbor as Theirs
 
     def run():
         masks = Theirs.generate_mask_pair(images)

@@ -21,6 +21,15 @@ def test_it_denoises_and_finds_the_cameras_gain(model, scene):
     assert model.config["steps"] == 300
 
 
+def test_a_smooth_image_keeps_its_mean():
+    y, x = np.indices((96, 96))
+    truth = 5 * np.sin(x / 4.5 + y / 6.5)
+    noisy = truth + np.random.default_rng(0).normal(size=(2, 96, 96))
+    result = csu_fast.denoise(noisy, steps=300)
+    assert abs((result - noisy).mean()) < 0.05
+    assert gain_in_db(noisy, result, truth) > 9
+
+
 @pytest.mark.gpu
 def test_it_denoises_on_a_gpu(scene):
     noisy, truth = scene

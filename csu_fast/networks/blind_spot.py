@@ -13,11 +13,13 @@ class BlindSpotNet(Network):
     """One trunk that sees only the rows above, run on the four rotations of the image.
 
     The blind spot is built in, so no input is masked and every pixel contributes to the loss.
+    Its reach must stay well inside a training patch: a third level meets surroundings in
+    prediction that it never saw, and shifts smooth images.
     """
 
     blind = True
 
-    def __init__(self, channels: int, widths: Sequence[int] = (16, 32, 48), head: int = 48) -> None:
+    def __init__(self, channels: int, widths: Sequence[int] = (32, 48), head: int = 48) -> None:
         super().__init__(channels, uncertainty=True, residual=False)
         self.options = {"channels": channels, "widths": list(widths), "head": head}
         # For each channel, the slope, intercept and floor of the noise's variance.

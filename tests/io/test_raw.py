@@ -35,7 +35,7 @@ def test_mosaics_are_denoised_packed_and_come_back_as_mosaics(cli, tmp_path):
     tifffile.imwrite(tmp_path / "raw.tif", noisy)
     assert (
         cli(
-            "denoise", tmp_path / "raw.tif", "-o", tmp_path / "out", "--bayer", "--steps", 200
+            "denoise", tmp_path / "raw.tif", "-o", tmp_path / "out", "--bayer", "--steps", 400
         ).exit_code
         == 0
     )
@@ -91,7 +91,7 @@ def sidd(tmp_path):
 
 
 def test_sidds_noisy_files_are_read_and_its_references_are_not(cli, sidd, tmp_path):
-    assert cli("denoise", sidd, "-o", tmp_path / "out", "--bayer", "--steps", 100).exit_code == 0
+    assert cli("denoise", sidd, "-o", tmp_path / "out", "--bayer", "--steps", 400).exit_code == 0
     results = {
         path.name: scipy.io.loadmat(path) for path in (tmp_path / "out").rglob("*.[mM][aA][tT]")
     }
