@@ -67,7 +67,7 @@ def contenders(method, network_name, device, compiled):
 
 @click.command()
 @click.option("--method", "methods", multiple=True, type=click.Choice(NAMES), default=NAMES)
-@click.option("--network", "networks", multiple=True, default=["unet", "dncnn"])
+@click.option("--network", "networks", multiple=True, default=["unet", "b2ub-unet", "dncnn"])
 @click.option("--device", default="cpu", type=torch.device)
 @click.option("--compile/--no-compile", "compiled", default=True, help="Compiling takes minutes.")
 def main(methods, networks, device, compiled):

@@ -61,7 +61,9 @@ class Scheduler {
       const Layer& layer = kernel->layer;
       const int64_t bands = ceil_div(layer.samples, groups) * kernel->bands_per_sample();
       // Enough pixels to repay a barrier and a pass over the weights, and few enough for L2.
-      const int64_t pixels = strip_scale * std::max(1024, 32768 / (layer.channels + kLanes));
+      // Training goes to memory anyway, so it takes longer strips.
+      const int64_t pixels =
+          strip_scale * std::max(layer.learning ? 4096 : 1024, 32768 / (layer.channels + kLanes));
       const int64_t strip = ceil_div(pixels, int64_t{layer.width} * kernel->band_rows());
       if (layer.output) producers_[layer.output] = progress_.size();
       progress_.push_back({kernel.get(), bands, kernel->runs_whole() ? bands : strip});
