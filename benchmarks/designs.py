@@ -102,7 +102,7 @@ class ImageOnly(nn.Module):
         return self.network(x)[0]
 
 
-# By name: the builder and its image channels. The engine was not tuned on the last three.
+# By name: the builder and its image channels.
 DESIGNS = {
     "dncnn17": (dncnn, 1),
     "b2ub_unet": (lambda: ImageOnly("b2ub-unet", 3), 3),
