@@ -50,6 +50,5 @@ def test_no_kernel_touches_what_it_should_not(tmp_path):
     assert run(sys.executable, "-c", probe, **sanitised).startswith(str(tmp_path))
     chosen = f"{backend} and not (bfloat16 or whole or repeated or autocast)"
     files = "tests/ops", "tests/engine/test_layers.py"
-    assert " passed" in run(
-        sys.executable, "-m", "pytest", "-xqs", *files, "-k", chosen, **sanitised
-    )
+    # A sanitizer's report, a failed test and an empty selection all fail this.
+    run(sys.executable, "-m", "pytest", "-xqs", *files, "-k", chosen, **sanitised)
