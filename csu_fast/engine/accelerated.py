@@ -30,9 +30,14 @@ def accelerate(module: Module) -> Module:
     if isinstance(module, Accelerated | torch.jit.ScriptModule):
         return module
     plain: Any = type(module)
-    fast = object.__new__(_accelerated_class(plain))
-    object.__setattr__(fast, "__dict__", module.__dict__)
-    return fast
+    return _sharing_state(_accelerated_class(plain), module)
+
+
+def _sharing_state(kind: Any, module: Any) -> Any:
+    """An instance of `kind` whose attributes are the very ones of `module`."""
+    twin = object.__new__(kind)
+    object.__setattr__(twin, "__dict__", module.__dict__)
+    return twin
 
 
 class Accelerated:
@@ -64,9 +69,7 @@ class Accelerated:
         return runner
 
     def __reduce_ex__(self, _: Any) -> Any:
-        plain = object.__new__(self._plain_class)
-        object.__setattr__(plain, "__dict__", self.__dict__)
-        return accelerate, (plain,)
+        return accelerate, (_sharing_state(self._plain_class, self),)
 
 
 @functools.cache

@@ -23,7 +23,7 @@ from csu_fast.engine.graph import (
 )
 
 
-def dependence(
+def _dependence(
     layers: Sequence[Layer], wanted: frozenset[int]
 ) -> dict[Value | int, frozenset[int]]:
     """Which `wanted` tensors each value, and each written tensor by position, depends on."""
@@ -46,7 +46,7 @@ class Backward(Graph):
     def __init__(self, forward: Sequence[Layer], wanted: frozenset[int], count: int) -> None:
         super().__init__()
         self.wanted, self.count = wanted, count
-        self.depends = dependence(forward, wanted)
+        self.depends = _dependence(forward, wanted)
         self.producers = {layer.output: layer for layer in forward}
         # For each value, the parts of its gradient, each after its first channel.
         self.shares: dict[Value, list[tuple[int, Image]]] = defaultdict(list)

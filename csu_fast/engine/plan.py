@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from csu_fast.engine import passes
-from csu_fast.engine.gradients import Backward, dependence
+from csu_fast.engine.gradients import Backward
 from csu_fast.engine.graph import Graph, Image, Layer, Shape
 from csu_fast.engine.memory import Pool, allocate
 from csu_fast.ops import backends
@@ -56,11 +56,10 @@ class Plan:
         passes.trim_cropped_convolutions(layers)
 
         wanted = frozenset(at for at, required in enumerate(signature.requires_grad) if required)
-        depends = dependence(layers, wanted)
+        derived = Backward(layers, wanted, inputs + len(self.shapes))
         # For each result, the tensors that its gradient reaches.
-        self.reaches = [depends[inputs + number] for number in range(len(self.shapes))]
-        backward = Backward(layers, wanted, inputs + len(self.shapes)).layers
-        backward = passes.without_unused(backward)
+        self.reaches = [derived.depends[inputs + number] for number in range(len(self.shapes))]
+        backward = passes.without_unused(derived.layers)
         made = {layer.output for layer in layers}
         for source in (source for layer in backward for source in layer.reads()):
             source.value.saved = source.value in made

@@ -78,12 +78,11 @@ class Model:
         if denoiser is None:
             known = " and ".join(self.networks)
             raise InputError(name, f"is {kind}, but the model was trained on {known} images")
-        if white := self.config.get("white"):
+        if scale := self.config.get("white"):
+            white = options.white or scale
             if white == _NATURAL:
-                white = options.white or natural_white(name, dtype, calibration)
-            calibration = [
-                dataclasses.replace(one, white=options.white or white) for one in calibration
-            ]
+                white = natural_white(name, dtype, calibration)
+            calibration = [dataclasses.replace(one, white=white) for one in calibration]
         return Predictor(denoiser, calibration, self.device, options)
 
     def predict(
