@@ -29,7 +29,7 @@ def steps(results):
     yield "convolutions", [*module, "benchmarks.gpu", "convolutions"]
     yield "job", [*pytest, "benchmarks/test_job.py", f"--benchmark-json={results / 'job.json'}"]
     if sanitizer := shutil.which("compute-sanitizer"):
-        contract = ["tests/ops/test_contract.py", "-k", "may_differ"]
+        contract = ["tests/ops/test_contract.py", "-k", "match_the_reference or may_differ"]
         yield "sanitizer", [sanitizer, "--error-exitcode=1", *pytest, *contract]
     yield "compiled steps", [*module, "benchmarks.methods", "--device=cuda", *methods[1:3]]
 

@@ -42,10 +42,7 @@ def assert_matches_reference(case, arguments, options, function=None):
 @every_case
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_values_and_gradients_match_the_reference(case, dtype, backend):
-    for shape, layout in [
-        *itertools.product(SHAPES[:4], LAYOUTS),
-        *zip(SHAPES[4:] * 2, LAYOUTS, strict=True),
-    ]:
+    for shape, layout in itertools.product(SHAPES, LAYOUTS):
         assert_matches_reference(case, *make_call(case, shape, backend, [dtype], [layout]))
 
 
@@ -59,7 +56,7 @@ def test_arguments_may_differ_in_dtype_and_layout(case, backend):
 def test_repeated_calls_give_the_same_bits(case, backend):
     call = make_call(case, SHAPES[-1], backend)
     first = case.results(case.op, *call)
-    for _ in range(5):
+    for _ in range(20):
         assert all(map(torch.equal, first, case.results(case.op, *call)))
 
 
@@ -94,9 +91,7 @@ def test_compiles_as_one_graph(case, device):
 @pytest.mark.parametrize("name", [name for name, case in EXAMPLES.items() if case.differentiable])
 def test_gradients_match_finite_differences(name):
     arguments, options = make_call(EXAMPLES[name], (3, 2, 4, 5), "cpu", [torch.float64])
-    assert torch.autograd.gradcheck(
-        lambda *a: EXAMPLES[name].op(*a, **options), arguments, fast_mode=True
-    )
+    assert torch.autograd.gradcheck(lambda *a: EXAMPLES[name].op(*a, **options), arguments)
 
 
 @every_case
