@@ -13,6 +13,7 @@ from csu_fast.inference.model import Model, load
 from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.formats import FORMATS, Found, format_of, open_image
 from csu_fast.io.image_file import Result, replacing
+from csu_fast.io.series import Block
 from csu_fast.training.job import TrainingJob
 from csu_fast.training.loop import Training
 from csu_fast.training.survey import Surveyed
@@ -129,10 +130,10 @@ def _denoise_file(
     output: Path,
     advance: Callable[[int], None],
 ) -> None:
-    def counted(blocks: Iterator[NDArray]) -> Iterator[NDArray]:
-        for block in blocks:
-            advance(block.size)
-            yield block
+    def counted(blocks: Iterator[Block]) -> Iterator[NDArray]:
+        for _, pixels in blocks:
+            advance(pixels.size)
+            yield pixels
 
     with open_image(found.path, surveyed.axes, surveyed.bayer) as file:
         results, widened = [], False

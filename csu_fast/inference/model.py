@@ -127,9 +127,8 @@ class Model:
         result = np.empty(series.shape, options.result_dtype(series, calibration))
         if dtype == "auto" and result.dtype != series.dtype:
             warnings.warn("returning float32: rounding would spoil this result", stacklevel=2)
-        blocks = predictor.blocks(series, result.dtype)
-        for (lead, _), block in zip(series.blocks(), blocks, strict=True):
-            result[lead] = block
+        for index, pixels in predictor.blocks(series, result.dtype):
+            result[index] = pixels
         if series.packed:
             result = unpack(result, mosaic.shape[-2:])
         if not isinstance(noisy, Tensor):

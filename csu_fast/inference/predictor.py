@@ -14,8 +14,8 @@ from csu_fast.inference.denoiser import Denoiser
 from csu_fast.inference.devices import full_precision
 from csu_fast.inference.ensembles import ENSEMBLES
 from csu_fast.inference.gaps import fill_gaps
-from csu_fast.inference.tiling import run_tiled
-from csu_fast.io.series import Series
+from csu_fast.inference.tiling import round_up, run_tiled
+from csu_fast.io.series import Block, Piece, Series
 from csu_fast.noise.calibration import Calibration
 
 DTYPE_RULES = ("auto", "same", "float32")
@@ -61,24 +61,36 @@ class Predictor:
     device: torch.device
     options: PredictionOptions
 
-    def blocks(self, series: Series, dtype: np.dtype) -> Iterator[NDArray]:
+    def blocks(self, series: Series, dtype: np.dtype) -> Iterator[Block]:
         """The denoised blocks in storage order. Reads only as far as it has been asked."""
         batch = max(1, _BATCH_PIXELS[self.device.type] // math.prod(series.plane_shape))
         source = series.blocks()
         while blocks := list(itertools.islice(source, batch)):
             # Alpha and noiseless channels keep the value they are given here.
-            results = [block.astype(dtype) for _, block in blocks]
-            planes = [
-                (group, noisy, target)
-                for (lead, block), result in zip(blocks, results, strict=True)
-                for (group, noisy), (_, target) in zip(
-                    series.planes_in(lead, block), series.planes_in(lead, result), strict=True
-                )
-                if self.calibration[group].has_noise
+            results = [Block(index, pixels.astype(dtype)) for index, pixels in blocks]
+            pairs = [
+                (piece, target.pixels)
+                for block, result in zip(blocks, results, strict=True)
+                for piece, target in zip(series.pieces(block), series.pieces(result), strict=True)
+                if self.calibration[piece.group].has_noise
             ]
-            for start in range(0, len(planes), batch):
-                self.denoise_planes(planes[start : start + batch])
+            if pairs and pairs[0][0].pixels.shape != series.plane_shape:
+                for piece, target in pairs:
+                    self._denoise_band(series, piece, target)
+            else:
+                planes = [(piece.group, piece.pixels, target) for piece, target in pairs]
+                for start in range(0, len(planes), batch):
+                    self.denoise_planes(planes[start : start + batch])
             yield from results
+
+    def _denoise_band(self, series: Series, piece: Piece, target: NDArray) -> None:
+        alignment, halo = self.denoiser.alignment, self.denoiser.halo + 3
+        start = max(piece.rows.start - halo, 0) // alignment * alignment
+        rows = slice(start, round_up(piece.rows.stop + halo, alignment))
+        noisy = series.window(piece.group, piece.frame, rows)
+        result = np.empty(noisy.shape, target.dtype)
+        self.denoise_planes([(piece.group, noisy, result)])
+        target[...] = result[:, piece.rows.start - start : piece.rows.stop - start]
 
     def denoise_planes(self, planes: Sequence[tuple[int, NDArray, NDArray]]) -> None:
         """Each is a group's number, a noisy plane, and the array that takes its result."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,22 @@ Index = tuple[int, ...]
 
 # A block is held in memory whole, several times over.
 MAX_BLOCK_VALUES = 2**29
+
+
+class Block(NamedTuple):
+    """What is read and written at once. `index` places it in its series."""
+
+    index: tuple[int | slice, ...]  # type: ignore[assignment]
+    pixels: NDArray
+
+
+class Piece(NamedTuple):
+    """Whole rows of one plane."""
+
+    group: int
+    frame: int
+    rows: slice  # with its start and stop given
+    pixels: NDArray  # (depth, rows, X), a view of its block
 
 
 def guess_axes(shape: Index) -> str:
@@ -80,10 +97,10 @@ class Series:
 
     @property
     def frame_count(self) -> int:
-        return math.prod(self._frame_shape)
+        return math.prod(self.frame_shape)
 
     @property
-    def _frame_shape(self) -> Index:
+    def frame_shape(self) -> Index:
         return tuple(n for axis, n in zip(self.axes, self.shape, strict=True) if axis not in "YXCS")
 
     def _locate(self, group: int, frame: int) -> tuple[int | slice, ...]:
@@ -91,7 +108,7 @@ class Series:
         channel, sample = divmod(group * depth, self._samples)
         fixed: dict[str, int | slice] = {"Y": slice(None), "X": slice(None), "C": channel}
         fixed["S"] = slice(sample, sample + depth)
-        position = map(int, np.unravel_index(frame, self._frame_shape))
+        position = map(int, np.unravel_index(frame, self.frame_shape))
         return tuple(fixed[axis] if axis in fixed else next(position) for axis in self.axes)
 
     def _as_plane(self, pixels: NDArray) -> NDArray:
@@ -104,24 +121,32 @@ class Series:
         lead = tuple(i for i in index[: self._lead_ndim] if isinstance(i, int))
         return self._as_plane(self.read(lead)[index[self._lead_ndim :]])
 
-    def blocks(self) -> Iterator[tuple[Index, NDArray]]:
-        """Every block with its index, in storage order."""
-        for lead in np.ndindex(self.shape[: self._lead_ndim]):
-            yield lead, self.read(lead)
+    def window(
+        self, group: int, frame: int, rows: slice = slice(None), columns: slice = slice(None)
+    ) -> NDArray:
+        """Part of a plane."""
+        return self.plane(group, frame)[:, rows, columns]
 
-    def planes_in(self, lead: Index, block: NDArray) -> Iterator[tuple[int, NDArray]]:
-        """The group of each plane in a block, and a view of it."""
-        depth = self.plane_shape[0]
+    def blocks(self) -> Iterator[Block]:
+        """Every block, in storage order."""
+        for lead in np.ndindex(self.shape[: self._lead_ndim]):
+            yield Block(lead, self.read(lead))
+
+    def pieces(self, block: Block) -> Iterator[Piece]:
+        (depth, height, _), (lead, pixels) = self.plane_shape, block
         axes = self.axes[len(lead) :]
-        block = block.transpose(sorted(range(len(axes)), key=lambda i: "SYX".find(axes[i])))
+        pixels = pixels.transpose(sorted(range(len(axes)), key=lambda i: "SYX".find(axes[i])))
         if "S" not in axes:
-            block = block[..., None, :, :]
+            pixels = pixels[..., None, :, :]
         outer = [axis for axis in self.axes if axis not in "SYX"]
-        for within in np.ndindex(block.shape[:-3]):
-            channel = (*lead, *within)[outer.index("C")] if "C" in outer else 0
+        for within in np.ndindex(pixels.shape[:-3]):
+            place = list(zip(outer, (*lead, *within), strict=True))
+            channel = dict(place).get("C", 0)
+            position = [at for axis, at in place if axis != "C"]
+            frame = int(np.ravel_multi_index(position, self.frame_shape)) if position else 0
             for sample in range(0, self._samples, depth):
                 group = (channel * self._samples + sample) // depth
-                yield group, block[within][sample : sample + depth]
+                yield Piece(group, frame, slice(0, height), pixels[within][sample : sample + depth])
 
 
 def array_series(array: NDArray, axes: str | None = None, name: str = "array") -> Series:

@@ -96,10 +96,10 @@ def _sample(series: Series, group: int) -> NDArray:
     chosen = np.random.default_rng(0).permutation(len(corners))
     windows = []
     for number, frame in enumerate(frames):
-        plane = series.plane(group, frame)
         for corner in np.roll(chosen, -number * per_frame)[:per_frame]:
             y, x = corners[corner]
-            windows.append(plane[:, y : y + _WINDOW, x : x + _WINDOW].astype(np.float64))
+            window = series.window(group, frame, slice(y, y + _WINDOW), slice(x, x + _WINDOW))
+            windows.append(window.astype(np.float64))
     return np.stack(windows, axis=1)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,7 @@ from csu_fast.training.step import Step
 
 Progress = Callable[[str, float], None]  # the stage's name, and the share of the budget spent
 
+_SECONDS_BETWEEN_CHECKPOINTS = 10.0
 _WARM_UP_STEPS = 20
 _DECAY_SHARE = 0.7
 _LEAST_POOL_PIXELS = 2**18
@@ -57,7 +59,7 @@ class Training:
     """One run of a job. Grey, colour and raw planes each get their own networks.
 
     Args:
-        checkpoint: where Ctrl-C saves the run, and where `resume` finds it.
+        checkpoint: where the run is saved every few seconds and on Ctrl-C, for `resume`.
         on_error: hears of inputs that turn out to be unreadable, instead of the run failing.
     """
 
@@ -72,6 +74,7 @@ class Training:
         self.checkpoint, self.progress, self.on_error = checkpoint, progress, on_error
         self.budget = Budget(job.steps, job.settings.seconds)
         self.position = _Position()
+        self._saved_at = time.monotonic()
         self.noise: dict[str, list[dict[str, Any]]] = {}
         added, white = job.settings.add_noise, job.settings.white
         self._added_noise = NoiseModel.parse(added, white) if added and white else None
@@ -184,8 +187,10 @@ class Training:
                 position.stage_steps += 1
                 budget.steps += 1
             self._report(stage)
+            if time.monotonic() > self._saved_at + _SECONDS_BETWEEN_CHECKPOINTS:
+                self._save_checkpoint()
         network.eval()
-        if not all(value.isfinite().all() for value in network.state_dict().values()):
+        if not _is_finite(network):
             raise TrainingError(f"the {stage.name} diverged, so no model was made")
 
     def _rate(self, number: int, progress: float) -> float:
@@ -222,7 +227,9 @@ class Training:
             self.progress(stage.name, min(self.budget.spent, 1.0))
 
     def _save_checkpoint(self) -> None:
-        if self.checkpoint is None:
+        self._saved_at = time.monotonic()
+        networks = self.position.networks.values()
+        if self.checkpoint is None or not all(map(_is_finite, networks)):
             return
         position = dict(vars(self.position))
         networks, optimiser = position.pop("networks"), position.pop("optimiser")
@@ -235,6 +242,10 @@ class Training:
             "seconds": self.budget.seconds,
         }
         Archive("checkpoint", networks, record, optimiser).save(self.checkpoint)
+
+
+def _is_finite(network: Network) -> bool:
+    return all(value.isfinite().all() for value in network.state_dict().values())
 
 
 def _pixels(group: Group) -> int:

@@ -155,7 +155,7 @@ def _read_tiles(
             corners = _corners(group.summary, side)
             tiles = []
             for frame, in_frame in itertools.groupby(numbers, key=lambda n: n // len(corners)):
-                plane = series[group.series].plane(group.number, int(frame))
                 for y, x in (corners[number % len(corners)] for number in in_frame):
-                    tiles.append(group.calibration.normalise(plane[:, y : y + side, x : x + side]))
+                    place = group.number, int(frame), slice(y, y + side), slice(x, x + side)
+                    tiles.append(group.calibration.normalise(series[group.series].window(*place)))
             yield torch.from_numpy(np.stack(tiles))
