@@ -39,12 +39,38 @@ def generated(count=8, side=512):
     }
 
 
+def moving_stack(frames=24, side=192, seed=0):
+    """Two layers of filaments and spots that cross at 1 and 1.8 pixels a frame."""
+    rng = np.random.default_rng(seed)
+    layers = [np.fft.fft2(generate_scene(side, rng)) for _ in range(2)]
+    down, across = np.meshgrid(*[np.fft.fftfreq(side)] * 2, indexing="ij")
+    steps = [np.exp(-2j * np.pi * (down * y + across * x)) for y, x in ((0.6, 0.8), (1.0, -1.5))]
+    moved = [
+        sum(one * step**t for one, step in zip(layers, steps, strict=True)) for t in range(frames)
+    ]
+    noisy, truth = photograph(np.fft.ifft2(moved).real.clip(0) / 4, rng)
+    return noisy.astype(np.float32) * (255 / truth.max()), truth * (255 / truth.max())
+
+
+def _frames_apart(_):
+    return {f"frame-{n:02}": pair for n, pair in enumerate(zip(*moving_stack(), strict=True))}
+
+
 PUBLIC = {
     "set12": lambda data: with_gaussian_noise(data / "Set12", 25),
+    "bsd68": lambda data: with_gaussian_noise(data / "BSD68", 25),
+    "kodak": lambda data: with_gaussian_noise(data / "Kodak24", 25),
+    "fmd": lambda data: real_pairs(data / "FMD"),
     "fmd_confocal": lambda data: real_pairs(data / "FMD", "Confocal*"),
     "fmd_two_photon": lambda data: real_pairs(data / "FMD", "TwoPhoton*"),
     "fmd_widefield": lambda data: real_pairs(data / "FMD", "WideField*"),
-    "kodak": lambda data: with_gaussian_noise(data / "Kodak24", 25),
+    "cc15": lambda data: real_pairs(data / "CC15"),
+    "stack": lambda _: {"stack": moving_stack()},
+    "stack_frames": _frames_apart,
+    # Nothing is tuned on these.
+    "w2s": lambda data: real_pairs(data / "W2S"),
+    "set14_50": lambda data: with_gaussian_noise(data / "Set14", 50),
+    "set12_10": lambda data: with_gaussian_noise(data / "Set12", 10),
 }
 
 

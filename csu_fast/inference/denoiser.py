@@ -9,15 +9,20 @@ from csu_fast.engine import accelerate
 from csu_fast.methods import METHODS
 from csu_fast.methods.base import single_pass
 from csu_fast.networks import Network
+from csu_fast.ops.losses import LOG_VARIANCE_LIMIT
 
 
 class Denoiser:
     """Maps normalised (N, C, H, W) images to denoised ones. `method` None means a single pass.
 
-    Its attributes mean what a `Network`'s do.
+    Its attributes mean what a `Network`'s do. With `keeps_mean`, a predictor gives each plane
+    back its mean.
     """
 
-    def __init__(self, network: Network, method: str | None = None) -> None:
+    def __init__(
+        self, network: Network, method: str | None = None, keeps_mean: bool = False
+    ) -> None:
+        self.keeps_mean, self.context = keeps_mean, network.context
         self.network = accelerate(network)
         self._readout = METHODS[method].readout if method else single_pass
         grid = METHODS[method].grid if method else 1
@@ -29,3 +34,8 @@ class Denoiser:
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         return self._readout(self.network, images).float()
+
+    @torch.no_grad()
+    def uncertainty(self, images: Tensor) -> Tensor:
+        """The standard deviation that the network's second output stands for."""
+        return self.network(images)[1].float().clamp_max(LOG_VARIANCE_LIMIT).mul(0.5).exp()

@@ -16,6 +16,7 @@ from csu_fast.errors import InputError
 from csu_fast.inference.archive import Archive, is_archive, read_archive
 from csu_fast.inference.denoiser import Denoiser
 from csu_fast.inference.devices import resolve_device
+from csu_fast.inference.kinds import Kind
 from csu_fast.inference.predictor import PredictionOptions, Predictor
 from csu_fast.inference.published import read_published
 from csu_fast.io.bayer import packed, unpack
@@ -38,31 +39,34 @@ class Model:
     """What `csu_fast.train` and `csu_fast.load` return.
 
     Attributes:
-        networks: one for each kind of plane that it learnt from: "grey", "colour" or "raw".
+        networks: one for each kind of plane that it learnt from: "grey", "colour" or "raw", with
+            "-stack" if it draws on neighbouring planes and "-correlated" for correlated noise.
         config: how it was trained, including the steps that it took.
         noise: the noise found in the training data, by series and channel.
+        curve: the training loss now and then, as (stage, step, loss).
     """
 
     def __init__(
         self,
-        networks: Iterable[Network],
+        networks: dict[str, Network],
         config: dict[str, Any],
         noise: list[dict[str, Any]],
         device: torch.device,
+        curve: Iterable[Sequence[Any]] = (),
     ) -> None:
-        self.networks = {plane_kind(network.channels): network for network in networks}
-        self.config = config
-        self.noise = noise
-        self.device = device
-        for network in self.networks.values():
+        self.networks, self.config, self.noise, self.device = networks, config, noise, device
+        self.curve = [tuple(point) for point in curve]
+        for network in networks.values():
             network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        readout = config.get("readout")
-        self._denoisers = {kind: Denoiser(one, readout) for kind, one in self.networks.items()}
+        self._denoisers = {
+            kind: Denoiser(network, config.get("readout"), config.get("keeps_mean", False))
+            for kind, network in networks.items()
+        }
 
     @property
     def takes_mosaics(self) -> bool:
         """Whether it reads every grey image as a Bayer mosaic."""
-        return set(self.networks) == {"raw"}
+        return all(network.channels == 4 for network in self.networks.values())
 
     def predictor(
         self,
@@ -73,17 +77,20 @@ class Model:
         options: PredictionOptions | None = None,
     ) -> Predictor:
         """For one series."""
-        kind, options = plane_kind(channels), options or PredictionOptions()
-        denoiser = self._denoisers.get(kind, self._denoisers.get("grey"))
-        if denoiser is None:
-            known = " and ".join(self.networks)
-            raise InputError(name, f"is {kind}, but the model was trained on {known} images")
+        options, denoisers = options or PredictionOptions(), []
+        check_options(options, self.config)
+        for group in calibration:
+            kind = Kind(channels, group.stack is not None, group.correlated)
+            if (nearest := kind.nearest(self.networks)) is None:
+                ours, known = Kind(channels).name, " and ".join(self.networks)
+                raise InputError(name, f"is {ours}, but the model was trained on {known} images")
+            denoisers.append(self._denoisers[nearest])
         if scale := self.config.get("white"):
             white = options.white or scale
             if white == _NATURAL:
                 white = natural_white(name, dtype, calibration)
             calibration = [dataclasses.replace(one, white=white) for one in calibration]
-        return Predictor(denoiser, calibration, self.device, options)
+        return Predictor(denoisers, calibration, self.device, options)
 
     def predict(
         self,
@@ -109,9 +116,33 @@ class Model:
                 `noisy`. Give both to treat the separate frames of one recording alike.
             white: for published weights and other models of a fixed scale, the value of white.
         """
+        return self._apply(
+            noisy, PredictionOptions(ensemble, tile, dtype, white), axes, offset, noise
+        )
+
+    def uncertainty(
+        self,
+        noisy: Image,
+        *,
+        axes: str | None = None,
+        tile: int | None = None,
+        offset: float | None = None,
+        noise: float | None = None,
+    ) -> Image:
+        """The standard deviation of the error in `predict`'s result, as float32 in its units."""
+        options = PredictionOptions(tile=tile, dtype="float32", output="uncertainty")
+        return self._apply(noisy, options, axes, offset, noise)
+
+    def _apply(
+        self,
+        noisy: Image,
+        options: PredictionOptions,
+        axes: str | None,
+        offset: float | None,
+        noise: float | None,
+    ) -> Image:
         if noise is not None and not noise >= 0:
             raise ValueError(f"noise must not be negative, not {noise}")
-        options = PredictionOptions(ensemble, tile, dtype, white)
         series = mosaic = array_series(as_numpy(noisy), axes)
         if self.takes_mosaics:
             series = packed(mosaic)
@@ -124,26 +155,27 @@ class Model:
         predictor = self.predictor(
             series.name, series.plane_shape[0], series.dtype, calibration, options
         )
-        result = np.empty(series.shape, options.result_dtype(series, calibration))
-        if dtype == "auto" and result.dtype != series.dtype:
-            warnings.warn("returning float32: rounding would spoil this result", stacklevel=2)
-        for index, pixels in predictor.blocks(series, result.dtype):
-            result[index] = pixels
+        dtype = options.result_dtype(series, calibration)
+        if options.dtype == "auto" and dtype != series.dtype:
+            warnings.warn("returning float32: rounding would spoil this result", stacklevel=3)
+        result = predictor.array(series, dtype)
         if series.packed:
             result = unpack(result, mosaic.shape[-2:])
         if not isinstance(noisy, Tensor):
             return result
-        keeps_dtype = noisy.is_floating_point() and dtype != "float32"
+        keeps_dtype = noisy.is_floating_point() and options.dtype != "float32"
         return torch.from_numpy(result).to(noisy.device, noisy.dtype if keeps_dtype else None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model as one safetensors file."""
-        record = {"config": self.config, "noise": self.noise}
+        record = {"config": self.config, "noise": self.noise, "curve": self.curve}
         Archive("model", self.networks, record).save(Path(path))
 
 
-def plane_kind(channels: int) -> str:
-    return {1: "grey", 3: "colour", 4: "raw"}[channels]
+def check_options(options: PredictionOptions, config: dict[str, Any]) -> None:
+    """Whether a model that is trained by `config` can give what `options` ask for."""
+    if options.output == "uncertainty" and not config.get("error_bars"):
+        raise ValueError("uncertainty needs a model from the default method, csu")
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "auto") -> Model:
@@ -152,9 +184,8 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "auto") -> M
         network = read_published(Path(path))
         if network.channels not in (1, 3):
             raise InputError(path, f"is a DnCNN for {network.channels} channels, not 1 or 3")
-        return Model([network], {"white": _NATURAL}, [], resolve_device(device))
+        networks: dict[str, Network] = {Kind(network.channels).name: network}
+        return Model(networks, {"white": _NATURAL}, [], resolve_device(device))
     archive = read_archive(Path(path), "model")
-    record = archive.record
-    return Model(
-        archive.networks.values(), record["config"], record["noise"], resolve_device(device)
-    )
+    config, noise, curve = (archive.record[key] for key in ("config", "noise", "curve"))
+    return Model(archive.networks, config, noise, resolve_device(device), curve)

@@ -5,15 +5,17 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from csu_fast.inference.denoiser import Denoiser
 from csu_fast.inference.devices import full_precision
-from csu_fast.inference.ensembles import ENSEMBLES
-from csu_fast.inference.gaps import fill_gaps
+from csu_fast.inference.ensembles import ENSEMBLES, Pass
+from csu_fast.inference.gaps import GAP_REACH, fill_gaps
 from csu_fast.inference.tiling import round_up, run_tiled
 from csu_fast.io.series import Block, Piece, Series
 from csu_fast.noise.calibration import Calibration
@@ -30,6 +32,7 @@ class PredictionOptions:
     tile: int | None = None
     dtype: str = "auto"
     white: float | None = None
+    output: str = "result"  # or one of the maps "uncertainty" and "spread"
 
     def __post_init__(self) -> None:
         for name, known in ("ensemble", ENSEMBLES), ("dtype", DTYPE_RULES):
@@ -42,7 +45,7 @@ class PredictionOptions:
     def result_dtype(self, series: Series, calibration: Sequence[Calibration]) -> np.dtype:
         spoilt = series.dtype.kind != "f" and not all(c.survives_rounding for c in calibration)
         widen = self.dtype == "float32" or (self.dtype == "auto" and spoilt)
-        return np.dtype(np.float32) if widen else series.dtype
+        return np.dtype(np.float32) if widen or self.output != "result" else series.dtype
 
 
 def _store(values: NDArray, target: NDArray) -> None:
@@ -54,53 +57,111 @@ def _store(values: NDArray, target: NDArray) -> None:
     np.copyto(target, values, casting="unsafe")
 
 
+class _Work(NamedTuple):
+    group: int
+    noisy: NDArray  # the piece, without its hot pixels
+    inputs: NDArray  # (planes, depth, rows, columns): normalised, with its halo and its context
+    kept: slice  # the piece's rows among those
+    target: NDArray
+
+
 @dataclass(frozen=True)
 class Predictor:
-    denoiser: Denoiser
-    calibration: Sequence[Calibration]  # of each group of one series
+    """Its sequences have an entry for each group of one series."""
+
+    denoisers: Sequence[Denoiser]
+    calibration: Sequence[Calibration]
     device: torch.device
     options: PredictionOptions
 
     def blocks(self, series: Series, dtype: np.dtype) -> Iterator[Block]:
         """The denoised blocks in storage order. Reads only as far as it has been asked."""
-        batch = max(1, _BATCH_PIXELS[self.device.type] // math.prod(series.plane_shape))
         source = series.blocks()
-        while blocks := list(itertools.islice(source, batch)):
+        while blocks := list(itertools.islice(source, self._batch(series))):
             # Alpha and noiseless channels keep the value they are given here.
-            results = [Block(index, pixels.astype(dtype)) for index, pixels in blocks]
-            pairs = [
-                (piece, target.pixels)
-                for block, result in zip(blocks, results, strict=True)
-                for piece, target in zip(series.pieces(block), series.pieces(result), strict=True)
-                if self.calibration[piece.group].has_noise
+            results = [
+                Block(
+                    index, pixels.astype(dtype) if self._denoises else np.zeros_like(pixels, dtype)
+                )
+                for index, pixels in blocks
             ]
-            if pairs and pairs[0][0].pixels.shape != series.plane_shape:
-                for piece, target in pairs:
-                    self._denoise_band(series, piece, target)
-            else:
-                planes = [(piece.group, piece.pixels, target) for piece, target in pairs]
-                for start in range(0, len(planes), batch):
-                    self.denoise_planes(planes[start : start + batch])
+            self.fill(
+                series,
+                [
+                    (piece, target.pixels)
+                    for block, result in zip(blocks, results, strict=True)
+                    for piece, target in zip(*map(series.pieces, (block, result)), strict=True)
+                ],
+            )
             yield from results
 
-    def _denoise_band(self, series: Series, piece: Piece, target: NDArray) -> None:
-        alignment, halo = self.denoiser.alignment, self.denoiser.halo + 3
-        start = max(piece.rows.start - halo, 0) // alignment * alignment
-        rows = slice(start, round_up(piece.rows.stop + halo, alignment))
-        noisy = series.window(piece.group, piece.frame, rows)
-        result = np.empty(noisy.shape, target.dtype)
-        self.denoise_planes([(piece.group, noisy, result)])
-        target[...] = result[:, piece.rows.start - start : piece.rows.stop - start]
+    def array(self, series: Series, dtype: np.dtype) -> NDArray:
+        result = np.empty(series.shape, dtype)
+        for index, pixels in self.blocks(series, dtype):
+            result[index] = pixels
+        return result
 
-    def denoise_planes(self, planes: Sequence[tuple[int, NDArray, NDArray]]) -> None:
-        """Each is a group's number, a noisy plane, and the array that takes its result."""
-        stack = np.stack([self.calibration[group].normalise(noisy) for group, noisy, _ in planes])
+    def fill(self, series: Series, pieces: Sequence[tuple[Piece, NDArray]]) -> None:
+        """Writes each piece's result to the array beside it, unless the piece has no noise."""
+
+        def batch_key(pair: tuple[Piece, NDArray]) -> tuple[int, ...]:
+            group, _, rows, _ = pair[0]
+            upright = self.calibration[group].has_direction
+            return self.denoisers.index(self.denoisers[group]), upright, rows.start, rows.stop
+
+        noisy = [pair for pair in pieces if self.calibration[pair[0].group].has_noise]
+        for _, alike in itertools.groupby(sorted(noisy, key=batch_key), batch_key):
+            while batch := list(itertools.islice(alike, self._batch(series))):
+                self._run([self._prepare(series, *pair) for pair in batch])
+
+    @property
+    def _denoises(self) -> bool:
+        return self.options.output == "result"
+
+    def _batch(self, series: Series) -> int:
+        return max(1, _BATCH_PIXELS[self.device.type] // math.prod(series.plane_shape))
+
+    def _prepare(self, series: Series, piece: Piece, target: NDArray) -> _Work:
+        group, frame, rows, pixels = piece
+        denoiser, calibration = self.denoisers[group], self.calibration[group]
+        halo, alignment = denoiser.halo + GAP_REACH + 1, denoiser.alignment
+        start = max(rows.start - halo, 0) // alignment * alignment
+        read = slice(start, round_up(rows.stop + halo, alignment))
+        if pixels.shape != series.plane_shape:
+            pixels = series.window(group, frame, read)
+        pixels = calibration.mended(pixels)
+        inputs = calibration.normalise(pixels)[None]
+        if denoiser.context:
+            inputs = np.stack([inputs[0], *calibration.context(series, group, frame, read)])
+        kept = slice(rows.start - start, rows.stop - start)
+        return _Work(group, pixels[:, kept], inputs, kept, target)
+
+    def _run(self, batch: Sequence[_Work]) -> None:
+        first, denoiser = batch[0], self.denoisers[batch[0].group]
+        stack = torch.from_numpy(np.stack([work.inputs for work in batch]))
         # A grey network takes the channels of a colour image one by one.
-        images = torch.from_numpy(stack).reshape(-1, self.denoiser.channels, *stack.shape[2:])
-        denoise = functools.partial(ENSEMBLES[self.options.ensemble], self.denoiser)
+        images = stack.unflatten(2, (-1, denoiser.channels)).transpose(1, 2).flatten(2, 3)
         with torch.no_grad(), full_precision(self.device):
-            images = fill_gaps(images)
-            results = run_tiled(denoise, images, self.denoiser, self.device, self.options.tile)
-        corrections = (results - images).reshape(stack.shape).numpy()
-        for (group, noisy, target), correction in zip(planes, corrections, strict=True):
-            _store(self.calibration[group].apply_correction(noisy, correction), target)
+            images = fill_gaps(images.flatten(0, 1))
+            function = self._function(denoiser, self.calibration[first.group].has_direction)
+            results = run_tiled(function, images, denoiser, self.device, self.options.tile)
+        results = results[:, :, first.kept]
+        if self._denoises:
+            results = _corrections(results, images[:, :, first.kept], denoiser.keeps_mean)
+        for work, values in zip(
+            batch, results.reshape(-1, *first.noisy.shape).numpy(), strict=True
+        ):
+            values *= self.calibration[work.group].unit.astype(np.float32)
+            # Either way, a pixel that is not finite stays so.
+            with np.errstate(invalid="ignore"):
+                _store(values + (work.noisy if self._denoises else 0 * work.noisy), work.target)
+
+    def _function(self, denoiser: Denoiser, upright: bool) -> Pass:
+        if self.options.output == "uncertainty":
+            return denoiser.uncertainty
+        return functools.partial(ENSEMBLES[self.options.ensemble], denoiser, upright=upright)
+
+
+def _corrections(results: Tensor, inputs: Tensor, keeps_mean: bool) -> Tensor:
+    corrections = results.sub_(inputs[:, : results.shape[1]])
+    return corrections.sub_(corrections.mean((2, 3), keepdim=True)) if keeps_mean else corrections

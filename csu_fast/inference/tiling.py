@@ -62,7 +62,7 @@ def run_tiled(
         side = tile or fitting
         spans = [list(_spans(length, side, halo, alignment)) for length in images.shape[2:]]
         try:
-            return _run(function, images, spans, pixels, device)[:, :, :height, :width]
+            return _run(function, images, denoiser, spans, pixels, device)[:, :, :height, :width]
         except torch.OutOfMemoryError:
             if pixels <= (3 * halo) ** 2:
                 raise
@@ -72,6 +72,7 @@ def run_tiled(
 def _run(
     function: Callable[[Tensor], Tensor],
     images: Tensor,
+    denoiser: Denoiser,
     spans: list[list[_Span]],
     pixels: int,
     device: torch.device,
@@ -85,7 +86,7 @@ def _run(
         while batch := list(itertools.islice(alike, max(pixels // math.prod(sides), 1))):
             batches.append(batch)
     inputs = (torch.stack([images[n, :, y.read, x.read] for n, y, x in batch]) for batch in batches)
-    result = torch.empty_like(images)
+    result = images.new_empty(len(images), denoiser.channels, *images.shape[2:])
     for batch, outputs in zip(batches, through_device(function, inputs, device), strict=True):
         for (n, y, x), output in zip(batch, outputs, strict=True):
             result[n, :, y.kept, x.kept] = output[:, y.within, x.within]

@@ -12,6 +12,6 @@ METHODS: dict[str, Method] = {
     "b2ub": blind2unblind.BLIND2UNBLIND,
     "r2r": recorruption.R2R,
     "noisier2noise": recorruption.NOISIER2NOISE,
-    "n2n": paired.PAIRED,
-    "supervised": paired.PAIRED,
+    "n2n": paired.NOISE2NOISE,
+    "supervised": paired.SUPERVISED,
 }

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 
@@ -17,6 +18,12 @@ class Batch:
     progress: Tensor  # the share of the stage that is done
     target: Any = None  # the other image of a pair, or the teacher's result
     scale: Any = None  # the noise's standard deviation
+    noise: Any = None  # a fresh draw of noise of variance 1, correlated as the data's is
+    error: Any = None  # the variance of the error in the teacher's result
+    context: Any = None  # the neighbouring planes
+
+    def with_context(self, images: Tensor) -> Tensor:
+        return images if self.context is None else torch.cat([images, self.context], dim=1)
 
 
 def single_pass(network: nn.Module, noisy: Tensor) -> Tensor:
@@ -32,5 +39,7 @@ class Method:
     network: str | None = None  # if only one will do
     network_options: dict[str, Any] = field(default_factory=dict)  # used where a network has them
     patch: int = 64
+    has_direction: bool = False  # if so, patches are never transposed
+    noisy_target: bool = False  # whether pairs made from clean images get noise on both sides
     shrinks_by: int = 1  # the network's input is this much smaller than a patch
     grid: int = 1  # the readout's result repeats with this period, and reaches 1 further if over 1

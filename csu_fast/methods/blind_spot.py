@@ -1,34 +1,67 @@
 """Predict each pixel from its neighbours, then let the pixel have its say (Laine et al. 2019)."""
 
+from typing import NamedTuple
+
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from csu_fast import ops
 from csu_fast.methods.base import Batch, Method
 from csu_fast.networks.blind_spot import BlindSpotNet
+from csu_fast.noise.curve import NoiseCurve
 from csu_fast.ops.losses import LOG_VARIANCE_LIMIT
+
+
+class BlindPrediction(NamedTuple):
+    """A Gaussian for each pixel, given all the others."""
+
+    mean: Tensor
+    log_variance: Tensor  # of each channel, given the channels before it too
+    couplings: list[Tensor]  # for each channel after the first, the weights of their errors
+
+    @classmethod
+    def of(cls, mean: Tensor, spread: Tensor) -> "BlindPrediction":
+        """From a `BlindSpotNet`'s outputs."""
+        channels = mean.shape[1]
+        log_variance, *couplings = spread.float().split([channels, *range(1, channels)], dim=1)
+        return cls(mean.float(), log_variance, couplings)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.log_variance.clamp(-LOG_VARIANCE_LIMIT, LOG_VARIANCE_LIMIT).exp()
+
+    def given_earlier_channels(self, noisy: Tensor) -> Tensor:
+        if not self.couplings:
+            return self.mean
+        error = noisy - self.mean
+        implied = [(row * error[:, : row.shape[1]]).sum(1, keepdim=True) for row in self.couplings]
+        return self.mean + F.pad(torch.cat(implied, dim=1), (0, 0, 0, 0, 1, 0))
+
+    def slope_and_curvature(self, noisy: Tensor, least_variance: Tensor) -> tuple[Tensor, Tensor]:
+        """The first two derivatives of −log p by each pixel. By Tweedie's formula, the clean image
+        is expected at `noisy` minus the noise's covariance times the first.
+        """
+        precision = 1 / self.variance.maximum(least_variance)
+        pull = (noisy - self.given_earlier_channels(noisy)) * precision
+        slope, curvature = pull.clone(), precision.clone()
+        for channel, row in enumerate(self.couplings, 1):
+            slope[:, :channel] -= row * pull[:, channel, None]
+            curvature[:, :channel] += row.square() * precision[:, channel, None]
+        return slope, curvature
 
 
 def _loss(network: nn.Module, batch: Batch) -> Tensor:
     """The Gaussian negative log-likelihood of each pixel."""
-    mean, log_variance = network(batch.noisy)
-    return ops.niau_loss(mean, batch.noisy, log_variance, lam=1.0, mask=batch.mask)
-
-
-def blind_prediction(network: nn.Module, noisy: Tensor) -> tuple[Tensor, Tensor]:
-    """Its mean, and the variance of its error."""
-    mean, log_variance = network(noisy)
-    return mean.float(), log_variance.float().clamp(-LOG_VARIANCE_LIMIT, LOG_VARIANCE_LIMIT).exp()
-
-
-def posterior_mean(noisy: Tensor, mean: Tensor, variance: Tensor, noise_variance: Tensor) -> Tensor:
-    """The best linear blend of a pixel and its blind prediction, whose error has `variance`."""
-    return mean.lerp(noisy, (1 - noise_variance / variance).clamp_min(0))
+    blind = BlindPrediction.of(*network(batch.with_context(batch.noisy)))
+    mean = blind.given_earlier_channels(batch.noisy)
+    return ops.niau_loss(mean, batch.noisy, blind.log_variance, lam=1.0, mask=batch.mask)
 
 
 def _readout(network: BlindSpotNet, noisy: Tensor) -> Tensor:
-    mean, variance = blind_prediction(network, noisy)
-    slope, intercept, floor = network.noise_curve
-    return posterior_mean(noisy, mean, variance, (slope * mean + intercept).maximum(floor))
+    blind = BlindPrediction.of(*network(noisy))
+    variance = NoiseCurve(*network.noise_curve).variance(blind.mean)
+    return noisy - variance * blind.slope_and_curvature(noisy, variance)[0]
 
 
-LAINE = Method(_loss, readout=_readout, network="blind-spot", patch=32)
+LAINE = Method(_loss, readout=_readout, network="blind-spot", patch=40)

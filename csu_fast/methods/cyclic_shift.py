@@ -17,7 +17,7 @@ _UNCERTAINTY_WEIGHT = 1e-3
 
 def _printed_loss(network: nn.Module, batch: Batch, uncertainty_loss: str) -> Tensor:
     inputs, targets = ops.cyclic_shift_pairs(batch.noisy, batch.target)
-    prediction, log_variance = network(inputs)
+    prediction, log_variance = network(batch.with_context(inputs))
     if uncertainty_loss == "none":
         return ops.masked_mse(prediction, targets, batch.mask)
     absolute = uncertainty_loss == "absolute"
@@ -27,19 +27,22 @@ def _printed_loss(network: nn.Module, batch: Batch, uncertainty_loss: str) -> Te
 def _corrected_loss(network: nn.Module, batch: Batch, uncertainty_loss: str) -> Tensor:
     count = len(batch.noisy)
     sample = torch.arange(count, device=batch.noisy.device)
+    real = sample < count // 2
     # A sample that is its own donor gets its real noisy image back, as half the inputs should.
-    input_donors = torch.where(sample < count // 2, sample, (sample + 2) % count)
-    donors = torch.stack([input_donors, (sample + 1) % count], dim=1)
+    donors = torch.stack([sample.where(real, sample + 2), sample + 1], dim=1) % count
     inputs, targets = ops.cyclic_shift_pairs(batch.noisy, batch.target, batch.scale, donors)
 
-    prediction, log_variance = network(inputs)
+    prediction, log_variance = network(batch.with_context(inputs))
     loss = ops.masked_mse(prediction, batch.target, batch.mask)
     if uncertainty_loss == "none":
         return loss
+    prediction, mask, lam = prediction.detach(), batch.mask, 2.0
+    if batch.error is not None:
+        # The truth lies this far off, on real inputs, so θ learns the result's error.
+        targets = prediction + batch.error.addcmul(*[prediction - batch.target] * 2).sqrt()
+        mask, lam = mask * real.view(-1, 1, 1, 1), 1.0
     absolute = uncertainty_loss == "absolute"
-    uncertainty = ops.niau_loss(
-        prediction.detach(), targets, log_variance, mask=batch.mask, absolute=absolute
-    )
+    uncertainty = ops.niau_loss(prediction, targets, log_variance, lam, mask, absolute=absolute)
     return loss.add(uncertainty, alpha=_UNCERTAINTY_WEIGHT)
 
 

@@ -38,4 +38,4 @@ N2V = Method(_loss, ("mask_share",), network_options=_DIRECT)
 N2V2 = Method(
     partial(_loss, median=True), ("mask_share",), network_options=_DIRECT | {"smooth": True}
 )
-STRUCT_N2V = Method(_loss, ("mask_share", "footprint"), network_options=_DIRECT)
+STRUCT_N2V = Method(_loss, ("mask_share", "footprint"), network_options=_DIRECT, has_direction=True)

@@ -10,4 +10,5 @@ def _loss(network: nn.Module, batch: Batch) -> Tensor:
     return ops.masked_mse(network(batch.noisy)[0], batch.target, batch.mask)
 
 
-PAIRED = Method(_loss, needs="target")
+SUPERVISED = Method(_loss, needs="target")
+NOISE2NOISE = Method(_loss, needs="target", noisy_target=True)

@@ -16,13 +16,15 @@ _R2R_SPLIT = 0.15
 
 
 def _fresh_noise(batch: Batch) -> Tensor:
+    if batch.noise is not None:
+        return batch.noise * batch.scale
     return ops.add_noise(torch.zeros_like(batch.noisy), batch.seed, batch.scale)
 
 
 def _r2r_loss(network: nn.Module, batch: Batch) -> Tensor:
     """The same noise, added to one copy and taken from the other, makes theirs independent."""
     noise, ratio = _fresh_noise(batch), math.sqrt(_R2R_SPLIT / (1 - _R2R_SPLIT))
-    prediction = network(batch.noisy.add(noise, alpha=ratio))[0]
+    prediction = network(batch.with_context(batch.noisy.add(noise, alpha=ratio)))[0]
     return ops.masked_mse(prediction, batch.noisy.sub(noise, alpha=1 / ratio), batch.mask)
 
 

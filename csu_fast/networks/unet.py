@@ -31,26 +31,33 @@ class Trunk(nn.Module):
     """Two convolutions a level on the way down and one on the way up. Gives widths[0] features.
 
     `smooth` makes N2V2's changes against checkerboards: blurred pooling, and no top skip.
+    `summed` narrows a level's features before they go up and adds them to the skip, which is
+    quicker than joining the two.
     """
 
     def __init__(
-        self, channels: int, widths: Sequence[int], upward: bool = False, smooth: bool = False
+        self,
+        channels: int,
+        widths: Sequence[int],
+        upward: bool = False,
+        smooth: bool = False,
+        summed: bool = False,
     ) -> None:
         super().__init__()
-        self.upward, self.smooth = upward, smooth
+        self.upward, self.smooth, self.summed = upward, smooth, summed
         self.down = nn.ModuleList(
             nn.Sequential(ConvAct(before, width, upward), ConvAct(width, width, upward))
             for before, width in pairwise([channels, *widths])
         )
-        self.up = nn.ModuleList(
-            ConvAct(
-                widths[level + 1] + widths[level] * self._has_skip(level), widths[level], upward
-            )
-            for level in reversed(range(len(widths) - 1))
-        )
+        self.narrow, self.up = nn.ModuleList(), nn.ModuleList()
+        for level in reversed(range(len(widths) - 1)):
+            width, below = widths[level : level + 2]
+            self.narrow.append(ConvAct(below, width, upward) if summed else nn.Identity())
+            joined = below + width * self._has_skip(level)
+            self.up.append(ConvAct(width if summed else joined, width, upward))
         self.alignment = 2 ** (len(widths) - 1)
         # In pixels of its own level: 3 convolutions and 1 for the pooling cell; 2 at the bottom.
-        self.halo = (4 + smooth) * (self.alignment - 1) + 2 * self.alignment
+        self.halo = (4 + smooth + 2 * summed) * (self.alignment - 1) + 2 * self.alignment
 
     def _has_skip(self, level: int) -> bool:
         return level > 0 or not self.smooth
@@ -69,9 +76,11 @@ class Trunk(nn.Module):
             x = level(x)
             skips.append(x)
         skips.pop()
-        for level in self.up:
-            x, skip = F.interpolate(x, scale_factor=2.0), skips.pop()
-            x = level(torch.cat([x, skip], dim=1) if self._has_skip(len(skips)) else x)
+        for narrow, level in zip(self.narrow, self.up, strict=True):
+            x, skip = F.interpolate(narrow(x), scale_factor=2.0), skips.pop()
+            if self._has_skip(len(skips)):
+                x = x + skip if self.summed else torch.cat([x, skip], dim=1)
+            x = level(x)
         return x
 
 
@@ -87,9 +96,13 @@ class UNet(Network):
         residual: bool = True,
         widths: Sequence[int] = (16, 32, 48),
         smooth: bool = False,
+        summed: bool = False,
+        context: int = 0,
     ) -> None:
-        super().__init__(channels, uncertainty, residual, widths=list(widths), smooth=smooth)
-        self.trunk = Trunk(channels, widths, smooth=smooth)
+        options = {"widths": list(widths), "smooth": smooth, "summed": summed, "context": context}
+        super().__init__(channels, uncertainty, residual, **options)
+        self.context = context
+        self.trunk = Trunk(channels * (1 + context), widths, smooth=smooth, summed=summed)
         self.output = self.output_layer(widths[0], 3)
         self.halo = self.trunk.halo + 1
         self.alignment = self.trunk.alignment

@@ -1,8 +1,9 @@
-"""The offset and noise level of a series' channels, from a fixed, bounded sample.
+"""What the noise of a series' channels is like, from a fixed, bounded sample.
 
 Every plane of a group is scaled alike, so tiles have no seams and frames do not flicker.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,9 @@ from numpy.typing import NDArray
 
 from csu_fast.errors import InputError
 from csu_fast.io.series import Series
+from csu_fast.noise.correlation import Correlation, find_correlation
+from csu_fast.noise.hot_pixels import without_hot_pixels
+from csu_fast.noise.stacks import CONTEXT, StackAxis, find_stack_axis
 
 NOISE_AFTER_SCALING = 0.25
 _SAMPLE_PIXELS = 2**20
@@ -28,6 +32,20 @@ class Calibration:
     noise: NDArray  # root mean square over the image; zero where there is nothing to remove
     survives_rounding: bool = True
     white: float | None = None  # if set, normalising maps 0 to 0 and this to 1
+    hot_jump: NDArray | None = None  # a single pixel that stands out by more is a fault
+    clipped: NDArray | None = None  # (depth, 2): the shares at the lowest and the highest value
+    correlation: Correlation | None = None  # its curves are of normalised values
+    stack: StackAxis | None = None
+
+    @property
+    def correlated(self) -> bool:
+        """Whether the noise is too correlated for a blind spot."""
+        return self.correlation is not None and self.correlation.curves is not None
+
+    @property
+    def has_direction(self) -> bool:
+        """Whether rows and columns must not change places."""
+        return self.white is None and bool(self.correlation and self.correlation.has_direction)
 
     @property
     def has_noise(self) -> bool:
@@ -53,9 +71,20 @@ class Calibration:
         scaled *= (1 / np.where(self.unit > 0, self.unit, np.inf)).astype(exact)
         return scaled.astype(np.float32, copy=False)
 
-    def apply_correction(self, plane: NDArray, correction: NDArray) -> NDArray:
-        """`plane` plus a correction in normalised units. Non-finite pixels stay as they are."""
-        return plane + correction * self.unit.astype(np.float32)
+    def mended(self, plane: NDArray) -> NDArray:
+        """Without its hot pixels. Models of a fixed scale take their input as it is."""
+        if self.hot_jump is None or self.white is not None:
+            return plane
+        return without_hot_pixels(plane, self.hot_jump)
+
+    def context(self, series: Series, group: int, frame: int, *window: slice) -> list[NDArray]:
+        """A window of each neighbouring plane, normalised. A plane that is not there is zeros."""
+        sides = zip(series.plane_shape, (slice(None), *window, slice(None)), strict=False)
+        absent = np.zeros([len(range(side)[part]) for side, part in sides], np.float32)
+        return [
+            absent if n is None else self.normalise(self.mended(series.window(group, n, *window)))
+            for n in (self.stack.neighbours(frame) if self.stack else [None] * len(CONTEXT))
+        ]
 
 
 def natural_white(name: str, dtype: np.dtype, calibration: Sequence[Calibration]) -> float:
@@ -71,7 +100,10 @@ def natural_white(name: str, dtype: np.dtype, calibration: Sequence[Calibration]
 
 def calibrate(series: Series) -> list[Calibration]:
     """One calibration for each group of the series."""
-    return [_calibrate_sample(_sample(series, group)) for group in range(series.group_count)]
+    return [
+        _calibrate_sample(_sample(series, group), find_stack_axis(series, group))
+        for group in range(series.group_count)
+    ]
 
 
 def window_starts(length: int, side: int) -> list[int]:
@@ -103,12 +135,37 @@ def _sample(series: Series, group: int) -> NDArray:
     return np.stack(windows, axis=1)
 
 
-def _calibrate_sample(sample: NDArray) -> Calibration:
+def _calibrate_sample(sample: NDArray, stack: StackAxis | None) -> Calibration:
     sample[np.isinf(sample)] = np.nan
-    offset = np.array([_finite(channel).mean() for channel in sample])
-    noise = np.array([measure_noise(channel) for channel in sample])
-    survives = all(map(_survives_rounding, sample, noise))
-    return Calibration(offset[:, None, None], noise[:, None, None], survives)
+    # Calibrating takes as long as denoising, so the rest is in single precision.
+    offset = np.array([_finite(channel).mean() for channel in sample])[:, None, None]
+    centred = (sample - offset[..., None]).astype(np.float32)
+    grain = list(map(_grain, centred))
+    hot_jump = np.array(list(map(_hot_jump, grain)))[:, None, None]
+    tall = centred.reshape(len(sample), -1, sample.shape[3])
+    if (mended := without_hot_pixels(tall, hot_jump)) is not tall:
+        centred = mended.reshape(sample.shape)
+        drift = np.array([_finite(channel).mean() for channel in centred])[:, None, None]
+        offset, centred = offset + drift, centred - drift[..., None]
+        grain = list(map(_grain, centred))
+    noise = np.array(list(map(_level, grain)))[:, None, None]
+
+    correlation = None
+    if noise.all():
+        correlation = find_correlation(centred / noise[..., None].astype(np.float32))
+    if correlation is not None and correlation.curves is not None:
+        # Second differences see little of such noise.
+        pairs = zip(correlation.curves, centred / noise[..., None], strict=True)
+        factors = np.sqrt([curve.variance(_finite(channel)).mean() for curve, channel in pairs])
+        scaled = zip(correlation.curves, NOISE_AFTER_SCALING / factors, strict=True)
+        curves = [curve.rescaled(float(gain), 0) for curve, gain in scaled]
+        correlation = dataclasses.replace(correlation, curves=curves)
+        noise = noise * factors[:, None, None]
+    survives = all(map(_survives_rounding, sample, noise.ravel()))
+    clipped = np.array(
+        [[(c == c.min()).mean(), (c == c.max()).mean()] for c in map(_finite, centred)]
+    )
+    return Calibration(offset, noise, survives, None, hot_jump, clipped, correlation, stack)
 
 
 def _finite(values: NDArray) -> NDArray:
@@ -118,18 +175,35 @@ def _finite(values: NDArray) -> NDArray:
 
 
 def measure_noise(windows: NDArray) -> float:
-    """From second differences along both axes, which cancel most structure (Immerkær 1996)."""
+    """The root mean square of white noise in (windows, rows, columns)."""
+    return _level(_grain(windows))
+
+
+def _grain(windows: NDArray) -> NDArray:
+    """The sizes of second differences along both axes, which cancel most structure (Immerkær
+    1996). They are in order, and scaled to the noise's own.
+    """
     axes = [axis for axis in (1, 2) if windows.shape[axis] >= 3]
-    if not axes:
-        return 0.0
-    response = windows
+    response = windows if axes else np.zeros(1)
     for axis in axes:
         response = np.diff(response, 2, axis)
-    power = np.square(_finite(response))
-    # Hot pixels must not set the level. A median would, wrongly, find none in sparse photons.
-    rank = int(0.999 * (power.size - 1))
-    ceiling = np.partition(power, rank)[rank]
-    return math.sqrt(np.minimum(power, ceiling or np.inf).mean() / 6 ** len(axes))
+    return np.sort(np.abs(_finite(response))) / 6 ** (len(axes) / 2)
+
+
+def _level(grain: NDArray) -> float:
+    # Outliers must not set the level. A median would, wrongly, find none in sparse photons.
+    ceiling = grain[int(0.999 * (grain.size - 1))] or grain[-1]
+    return (
+        float(ceiling * np.sqrt(np.square(grain.clip(max=ceiling) / ceiling).mean()))
+        if ceiling
+        else 0.0
+    )
+
+
+def _hot_jump(grain: NDArray) -> float:
+    """14 times Gaussian noise, or 4 photons where they are sparse."""
+    present = grain[np.searchsorted(grain, 0, "right") :]
+    return 6 * float(present[int(0.98 * (present.size - 1))]) if present.size else math.inf
 
 
 def _survives_rounding(windows: NDArray, noise: float) -> bool:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from csu_fast import ops
+from csu_fast.noise.filtering import correlate
+from csu_fast.ops.philox import derived_seed
 
 _SHARE_OF_DEVICE_MEMORY = 1 / 8
 
@@ -16,6 +18,9 @@ class Layers:
 
     tiles: dict[str, Tensor]
     extents: Tensor  # (tiles, 2): the part of each tile that holds an image
+    transpose: bool = True  # whether rows may become columns
+    # The power and basis of each `Correlation`, by the number that the layer "noise" holds.
+    correlations: tuple[Tensor, Tensor] | None = None
 
 
 class Feed:
@@ -40,7 +45,8 @@ class Feed:
             )
             host = self._host[0][:slots].clone(), self._host[1][:slots].clone()
         self.tiles, self.extents = (one.to(device) for one in host)
-        self._replaced = 0
+        self._replaced, self._transpose = 0, layers.transpose
+        self._correlations = [table.to(device) for table in layers.correlations or ()]
 
     def advance_to(self, step: int) -> None:
         slots = len(self.tiles)
@@ -51,6 +57,17 @@ class Feed:
 
     def patches(self, count: int, size: int, seed: Tensor, transpose: bool) -> dict[str, Tensor]:
         cut = ops.sample_patches(
-            self.tiles, count, size, seed, extents=self.extents, transpose=transpose
+            self.tiles,
+            count,
+            size,
+            seed,
+            extents=self.extents,
+            transpose=transpose and self._transpose,
         )
-        return dict(zip(self._names, cut.split(self._channels, dim=1), strict=True))
+        layers = dict(zip(self._names, cut.split(self._channels, dim=1), strict=True))
+        if self._correlations:
+            numbers = layers["noise"][:, 0, 0, 0].long()
+            power, basis = (table[numbers] for table in self._correlations)
+            white = ops.add_noise(torch.zeros_like(layers["noisy"]), derived_seed(seed, 32), 1.0)
+            layers["noise"] = correlate(white, power, basis, 0.5)
+        return layers

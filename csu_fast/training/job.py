@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from csu_fast.inference.kinds import Kind
 from csu_fast.inference.model import Model, load
 from csu_fast.networks import Network
-from csu_fast.noise.calibration import natural_white
+from csu_fast.noise.calibration import Calibration, natural_white
 from csu_fast.training.recipes import Stage, plan_stages
-from csu_fast.training.settings import Settings, default_steps
+from csu_fast.training.settings import Settings, default_steps, network_options
 from csu_fast.training.survey import Surveyed
 
 
@@ -39,7 +40,9 @@ class TrainingJob:
             white = natural_white(series[0].name, series[0].dtype, series[0].calibration)
             settings = dataclasses.replace(settings, white=white)
         self.inputs, self.settings, self.device, self.teacher = inputs, settings, device, teacher
-        self.stages = plan_stages(settings, device, teacher is not None)
+        # The default recipe follows the noise and the stacks that it finds.
+        self.adapts = settings.method == "csu" and teacher is None and settings.white is None
+        self.stages = self.stages_for(Kind(1))
         self._check_pairs()
         # Tiles are a multiple of this, so that every stage's network can take a whole one.
         self.alignment = math.lcm(16, *map(self._patch_multiple, self.stages))
@@ -47,6 +50,31 @@ class TrainingJob:
         if settings.steps is None and settings.seconds is None:
             self.steps = default_steps(sum(one.pixels for one in series), device.type)
         self.fingerprint = self._fingerprint()
+
+    def kind_of(self, channels: int, calibration: Calibration) -> Kind:
+        if not self.adapts:
+            return Kind(channels)
+        takes_context = "context" in network_options(self.settings.network)
+        return Kind(channels, takes_context and bool(calibration.stack), calibration.correlated)
+
+    def stages_for(self, kind: Kind) -> list[Stage]:
+        return plan_stages(self.settings, self.device, self.teacher is not None, kind)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """What its model will record, but for the steps taken."""
+        settings = self.settings
+        usual_student = settings.student_form == "corrected"
+        return dataclasses.asdict(settings) | {
+            "readout": None if self.stages[-1].is_student else settings.teacher_method,
+            "keeps_mean": self.adapts,
+            "error_bars": settings.teacher_method == "laine"
+            and self.teacher is None
+            and usual_student
+            and settings.uncertainty_loss in (None, "squared"),
+            "device": self.device.type,
+            "fingerprint": self.fingerprint,
+        }
 
     def build(self, stage: Stage, channels: int) -> Network:
         with torch.random.fork_rng(devices=[]):

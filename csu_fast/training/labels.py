@@ -1,67 +1,130 @@
 """Running the frozen teacher over the pool, once."""
 
 import copy
+import dataclasses
 from collections.abc import Callable
-from dataclasses import astuple
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from csu_fast import ops
 from csu_fast.engine import accelerate
 from csu_fast.inference.denoiser import Denoiser
+from csu_fast.inference.ensembles import ENSEMBLES
 from csu_fast.inference.model import Model
 from csu_fast.inference.transfers import through_device
-from csu_fast.methods.blind_spot import blind_prediction, posterior_mean
+from csu_fast.io.series import Series
+from csu_fast.methods.blind_spot import BlindPrediction
 from csu_fast.networks.blind_spot import BlindSpotNet
 from csu_fast.noise.curve import NoiseCurve, fit_noise_curve
+from csu_fast.noise.filtering import correlate
 from csu_fast.training.feed import Layers
+from csu_fast.training.layers import correlation_tensors, measured_scale
 from csu_fast.training.pool import Group, Pool
 
 Teacher = Model | nn.Module  # a caller's own, which works in the data's own units
 
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**20}
+# Even where the picture is flattest, this share of a blind prediction's error is not the noise.
+_LEAST_ERROR = 0.02
+_NUDGE = 0.3  # of the noise's size, for measuring how a teacher responds to it
+
+
+class Labels(NamedTuple):
+    denoised: Tensor
+    scale: Tensor  # the noise's standard deviation
+    curves: list[tuple[Group, list[NoiseCurve]]]  # by channel
+    error: Tensor | None = None  # the variance of the error in `denoised`
+
+    def layers(self, pool: Pool) -> Layers:
+        """What Cyclic Shift takes."""
+        denoised = self.denoised.lerp(pool.noisy, 1 - pool.mask)  # padding has no noise to give
+        return pool.layers(target=denoised, scale=self.scale, error=self.error)
 
 
 @torch.no_grad()
-def label_pool(
-    pool: Pool, teacher: Denoiser | Teacher, device: torch.device
-) -> tuple[Layers, list[dict[str, Any]]]:
-    """The layers that Cyclic Shift takes, and the noise curves found on the way.
-
-    A blind-spot teacher also keeps the typical curve, for predicting on its own.
-    """
-    noisy, variance = pool.noisy, None
+def label_pool(pool: Pool, teacher: Denoiser | Teacher, device: torch.device) -> Labels:
     if not isinstance(teacher, Denoiser):
         denoised = _by_callers_teacher(pool, teacher, device)
-    elif isinstance(network := teacher.network, BlindSpotNet):
-        both = _in_batches(lambda x: torch.cat(blind_prediction(network, x), 1), noisy, device)
-        denoised, variance = both.chunk(2, dim=1)
+    elif isinstance(teacher.network, BlindSpotNet):
+        return _by_posterior(pool, teacher.network, device)
+    elif pool.kind.correlated:
+        return _by_response(pool, teacher, device)
     else:
-        denoised = _in_batches(teacher, noisy, device)
+        denoised = _in_batches(teacher, pool.inputs, device)
+    curves = _fit_curves(pool, denoised, torch.ones_like(denoised))
+    return Labels(denoised, _variance(pool, curves, denoised).sqrt(), curves)
 
-    scale, found = torch.zeros_like(noisy), []
-    curves: list[list[NoiseCurve]] = []
+
+def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device) -> Labels:
+    """The network also keeps the typical curve, for predicting on its own."""
+    noisy, channels = pool.noisy, network.channels
+    outputs = _in_batches(lambda x: torch.cat(network(x), 1), pool.inputs, device)
+    blind = BlindPrediction.of(outputs[:, :channels], outputs[:, channels:])
+    curves = _fit_curves(pool, blind.mean, blind.variance.sum(1, keepdim=True).expand_as(noisy))
+    if curves:
+        table = torch.tensor([by_channel for _, by_channel in curves])
+        network.noise_curve.copy_(table.median(0).values.T[:, :, None, None])
+
+    variance = _variance(pool, curves, blind.mean) * (1 - _LEAST_ERROR)
+    least = variance.clone()
+    correlated = [
+        (g, tiles) for g, tiles in pool.groups if pool.adapts and g.calibration.correlation
+    ]
+    for group, tiles in correlated:
+        assert group.calibration.correlation is not None
+        own_share = np.linalg.cholesky(group.calibration.correlation.colours).diagonal() ** 2
+        least[tiles] *= torch.from_numpy(own_share).view(-1, 1, 1)
+    slope, curvature = blind.slope_and_curvature(noisy, least)
+    scale = variance.sqrt()
+    removed = slope * scale * pool.mask
+    for group, tiles in correlated:
+        power, basis = correlation_tensors(group)
+        # The curve is of the part of a pixel's noise that its neighbours do not give away.
+        gain = (power.mean() / power.mean(0)).mean()
+        removed[tiles] = gain * correlate(removed[tiles], power, basis)
+    denoised = noisy - scale * removed
+    error = variance * (1 - least * curvature).clamp_min(_LEAST_ERROR)
+    return Labels(denoised, _variance(pool, curves, denoised).sqrt(), curves, error)
+
+
+def _by_response(pool: Pool, teacher: Denoiser, device: torch.device) -> Labels:
+    """The best denoiser's error is its response to noise times that noise (Stein 1981)."""
+    inputs, scale = pool.inputs, measured_scale(pool)
+    plain = _in_batches(teacher, inputs, device)
+    noise = ops.add_noise(torch.zeros_like(scale), 0, 1.0)
     for group, tiles in pool.groups:
-        real = pool.mask[tiles, 0] > 0
-        if not real.any():
-            continue
-        curves.append([])
-        for channel in range(noisy.shape[1]):
-            pixels, mean = noisy[tiles, channel], denoised[tiles, channel]
-            spread = torch.ones_like(mean) if variance is None else variance[tiles, channel]
-            curve = fit_noise_curve(pixels[real], mean[real], spread[real])
-            if variance is not None:
-                mean.copy_(posterior_mean(pixels, mean, spread, curve.variance(mean)))
-            scale[tiles, channel] = curve.variance(mean).sqrt()
-            curves[-1].append(curve)
-            found.append(_in_input_units(curve, group, channel))
-    if variance is not None and curves:
-        table = torch.tensor([[astuple(curve) for curve in group] for group in curves])
-        teacher.network.noise_curve.copy_(table.median(0).values.T[:, :, None, None])  # type: ignore[union-attr,operator]
-    denoised = denoised.lerp(noisy, 1 - pool.mask)  # padding has no residual to donate
-    tiles_by_name = {"noisy": noisy, "target": denoised, "scale": scale, "mask": pool.mask}
-    return Layers(tiles_by_name, pool.extents), found
+        noise[tiles] = scale[tiles] * correlate(noise[tiles], *correlation_tensors(group), 0.5)
+    nudged = inputs + F.pad(_NUDGE * noise, (0, 0, 0, 0, 0, inputs.shape[1] - noise.shape[1]))
+    response = noise * (_in_batches(teacher, nudged, device) - plain) / _NUDGE
+    error = F.avg_pool2d(response, 7, 1, 3, count_include_pad=False)
+    denoised = _in_batches(lambda x: ENSEMBLES["flips"](teacher, x, True), inputs, device)
+    curves = [(group, group.measured_curves) for group, _ in pool.groups]
+    return Labels(denoised, scale, curves, error.maximum(_LEAST_ERROR * scale.square()))
+
+
+def _fit_curves(pool: Pool, mean: Tensor, spread: Tensor) -> list[tuple[Group, list[NoiseCurve]]]:
+    found = []
+    for group, tiles in pool.groups:
+        real = pool.untouched[tiles, 0] > 0
+        if real.any():
+            sides = (
+                one[tiles].movedim(1, 0)[:, real].numpy() for one in (pool.noisy, mean, spread)
+            )
+            found.append((group, list(map(fit_noise_curve, *sides))))
+    return found
+
+
+def _variance(pool: Pool, curves: list[tuple[Group, list[NoiseCurve]]], mean: Tensor) -> Tensor:
+    variance, tiles_of = torch.zeros_like(mean), {group[:3]: tiles for group, tiles in pool.groups}
+    for group, by_channel in curves:
+        for channel, curve in enumerate(by_channel):
+            place = tiles_of[group[:3]], channel
+            variance[place] = curve.variance(mean[place])
+    return variance
 
 
 def _in_batches(
@@ -81,13 +144,7 @@ def _by_callers_teacher(pool: Pool, teacher: Teacher, device: torch.device) -> T
         )
         images = pool.noisy[tiles] * unit + zero
         if isinstance(teacher, Model):
-            summary = group.summary
-            own = summary.calibration[group.number]
-            predictor = teacher.predictor(summary.name, images.shape[1], summary.dtype, [own])
-            result = torch.empty_like(images)
-            predictor.denoise_planes(
-                [(0, x, y) for x, y in zip(images.numpy(), result.numpy(), strict=True)]
-            )
+            result = _by_model(teacher, group, images)
         else:
             result = _in_batches(module, images, device)
         if result.shape != images.shape:
@@ -98,12 +155,11 @@ def _by_callers_teacher(pool: Pool, teacher: Teacher, device: torch.device) -> T
     return denoised
 
 
-def _in_input_units(curve: NoiseCurve, group: Group, channel: int) -> dict[str, Any]:
-    offset, gain = group.calibration.zero[channel].item(), group.calibration.unit[channel].item()
-    return {
-        "series": group.summary.name,
-        "channel": group.number * group.summary.plane_shape[0] + channel,
-        "slope": curve.slope * gain,
-        "intercept": (curve.intercept * gain - curve.slope * offset) * gain,
-        "floor": curve.floor * gain**2,
-    }
+def _by_model(model: Model, group: Group, images: Tensor) -> Tensor:
+    summary, pixels = group.summary, images.numpy()
+    own = dataclasses.replace(summary.calibration[group.number], stack=None)
+    predictor = model.predictor(summary.name, pixels.shape[1], summary.dtype, [own])
+    tiles = Series(
+        summary.name, "QSYX", pixels.shape, pixels.dtype, pixels.__getitem__, packed=True
+    )
+    return torch.from_numpy(predictor.array(tiles, pixels.dtype))

@@ -1,23 +1,44 @@
 """What a first stage trains on."""
 
+import dataclasses
+
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from csu_fast.methods.base import Method
 from csu_fast.noise.calibration import measure_noise, natural_white
 from csu_fast.noise.models import NoiseModel
 from csu_fast.training.feed import Layers
-from csu_fast.training.pool import Pool
+from csu_fast.training.pool import Group, Pool
 
 
 def layers_for(method: Method, pool: Pool, noise: str | None) -> Layers:
     """`noise` names the data's noise model, if the caller knows it."""
-    tiles = {"noisy": pool.noisy, "mask": pool.mask}
-    if method.needs == "target" and pool.target is not None:
-        tiles["target"] = pool.target
-    if method.needs == "scale":
-        tiles["scale"] = _noise_scale(pool, noise)
-    return Layers(tiles, pool.extents)
+    if pool.kind.correlated:
+        numbers = torch.empty_like(pool.mask)
+        for number, (_, tiles) in enumerate(pool.groups):
+            numbers[tiles] = number
+        power, basis = zip(*(correlation_tensors(group) for group, _ in pool.groups), strict=True)
+        layers = pool.layers(scale=measured_scale(pool), noise=numbers)
+        return dataclasses.replace(layers, correlations=(torch.stack(power), torch.stack(basis)))
+    scale = _noise_scale(pool, noise) if method.needs == "scale" else None
+    return pool.layers(target=pool.target, scale=scale)
+
+
+def correlation_tensors(group: Group) -> tuple[Tensor, Tensor]:
+    correlation = group.calibration.correlation
+    assert correlation is not None
+    return torch.from_numpy(correlation.power).float(), torch.from_numpy(correlation.basis).float()
+
+
+def measured_scale(pool: Pool) -> Tensor:
+    """By the curves of correlated noise, with a local mean standing in for the brightness."""
+    scale = F.avg_pool2d(pool.noisy, 5, 1, 2, count_include_pad=False)
+    for group, tiles in pool.groups:
+        for channel, curve in enumerate(group.measured_curves):
+            scale[tiles, channel] = curve.variance(scale[tiles, channel]).sqrt()
+    return scale
 
 
 def _noise_scale(pool: Pool, noise: str | None) -> Tensor:

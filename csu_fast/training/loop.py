@@ -16,25 +16,28 @@ from csu_fast.engine import accelerate
 from csu_fast.errors import InputError, TrainingError
 from csu_fast.inference.archive import Archive, read_archive
 from csu_fast.inference.denoiser import Denoiser
-from csu_fast.inference.model import Model, plane_kind
+from csu_fast.inference.kinds import Kind
+from csu_fast.inference.model import Model
 from csu_fast.networks import Network
 from csu_fast.networks.unet import UNet
 from csu_fast.noise.models import NoiseModel
 from csu_fast.training.budget import Budget
 from csu_fast.training.feed import Feed, Layers
+from csu_fast.training.findings import findings
 from csu_fast.training.interrupts import whole_or_not_at_all
 from csu_fast.training.job import TrainingJob
 from csu_fast.training.labels import label_pool
 from csu_fast.training.layers import layers_for
 from csu_fast.training.pool import Group, Pool, draw_pool, noisy_groups
 from csu_fast.training.recipes import Stage
-from csu_fast.training.step import Step
+from csu_fast.training.starting import start_from_shipped
+from csu_fast.training.step import Step, usual_rate
+from csu_fast.training.surprises import with_surprises
 
 Progress = Callable[[str, float], None]  # the stage's name, and the share of the budget spent
 
 _SECONDS_BETWEEN_CHECKPOINTS = 10.0
-_WARM_UP_STEPS = 20
-_DECAY_SHARE = 0.7
+_STEPS_A_POINT = 50  # of the training curve
 _LEAST_POOL_PIXELS = 2**18
 _MOST_POOL_VALUES = {"cpu": 2**24, "cuda": 2**27}
 _TYPICAL_PIXELS_PER_SECOND = {"cpu": 2**20, "cuda": 2**24}
@@ -51,12 +54,14 @@ class _Position:
     stage_began: float = 0.0  # as a share of the budget
     patches_drawn: int = 0
     previous_stage_steps: int = 0
+    noise: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    curve: list[tuple[str, int, float]] = field(default_factory=list)
     networks: dict[str, Network] = field(default_factory=dict)
     optimiser: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Training:
-    """One run of a job. Grey, colour and raw planes each get their own networks.
+    """One run of a job. Each kind of plane gets its own networks.
 
     Args:
         checkpoint: where the run is saved every few seconds and on Ctrl-C, for `resume`.
@@ -75,7 +80,6 @@ class Training:
         self.budget = Budget(job.steps, job.settings.seconds)
         self.position = _Position()
         self._saved_at = time.monotonic()
-        self.noise: dict[str, list[dict[str, Any]]] = {}
         added, white = job.settings.add_noise, job.settings.white
         self._added_noise = NoiseModel.parse(added, white) if added and white else None
 
@@ -87,7 +91,6 @@ class Training:
         self.position = _Position(
             **saved.record["position"], networks=saved.networks, optimiser=saved.state
         )
-        self.noise = saved.record["noise"]
         self.budget.continue_from(saved.record["steps"], saved.record["seconds"])
 
     def run(self) -> Model:
@@ -100,72 +103,72 @@ class Training:
             with whole_or_not_at_all():
                 self._save_checkpoint()
             raise
-        alone = networks and not self.job.stages[-1].is_student
-        config = dataclasses.asdict(self.settings) | {
-            "steps": self.budget.steps,
-            "readout": self.settings.teacher_method if alone else None,
-            "device": self.device.type,
-            "fingerprint": self.job.fingerprint,
-        }
-        noise = [curve for curves in self.noise.values() for curve in curves]
-        # With no noise anywhere, an untrained residual network does the right thing: nothing.
-        with torch.random.fork_rng(devices=[]):
-            return Model(networks or [UNet(1)], config, noise, self.device)
+        config = self.job.config | {"steps": self.budget.steps}
+        if not networks:
+            # With no noise anywhere, an untrained residual network does the right thing: nothing.
+            with torch.random.fork_rng(devices=[]):
+                networks, config["readout"] = {"grey": UNet(1, uncertainty=True)}, None
+        noise = [channel for found in self.position.noise.values() for channel in found]
+        return Model(networks, config, noise, self.device, self.position.curve)
 
-    def _train_all(self) -> list[Network]:
-        stages = self.job.stages
-        groups = noisy_groups(self.job.inputs, self.settings.white, self._added_noise is not None)
+    def _train_all(self) -> dict[str, Network]:
+        groups = noisy_groups(self.job)
         # The square root keeps a few files of one kind from getting no budget at all.
         weights = [math.sqrt(sum(map(_pixels, members))) for members in groups.values()]
-        shares = [weight / sum(weights) for weight in weights]
-        ends = itertools.accumulate(share * stage.share for share in shares for stage in stages)
-        schedule = enumerate(round(end, 9) for end in ends)
-        trained = []
-        for (channels, members), share in zip(groups.items(), shares, strict=True):
-            pool = self._draw_pool(members, share)
+        trained, numbers, planned = {}, itertools.count(), 0.0
+        for (kind, members), weight in zip(groups.items(), weights, strict=True):
+            stages, share = self.job.stages_for(kind), weight / sum(weights)
+            pool = self._draw_pool(kind, stages[0], members, share)
             network = None
-            for stage, (number, end) in zip(stages, schedule, strict=False):
-                name = f"{plane_kind(channels)}-{stage.name}"
-                teacher, network = network, self._network(name, stage, channels, network)
+            for stage, number in zip(stages, numbers, strict=False):
+                name, planned = f"{kind.name}-{stage.name}", planned + share * stage.share
+                teacher, network = network, self._network(name, stage, kind, network)
                 if number < self.position.stage:
                     continue
                 if pool is not None:
                     self._report(stage)
-                    self._train_stage(stage, network, self._layers(name, stage, pool, teacher), end)
+                    layers = self._layers(stage, pool, teacher)
+                    self._train_stage(name, stage, network, layers, round(planned, 9))
                     if network.blind and len(stages) == 1:  # it needs a noise curve to predict
-                        self._label(name, pool, network, self.position.stage_steps)
+                        self._label(pool, network, self.position.stage_steps)
                 with whole_or_not_at_all():
                     self.position.previous_stage_steps = self.position.stage_steps
                     self.position.stage, self.position.stage_steps = number + 1, 0
                     self.position.optimiser = {}
-            assert network is not None
-            trained += [network] * (pool is not None)
+            if pool is not None and network is not None:
+                trained[kind.name] = network
         return trained
 
-    def _layers(self, name: str, stage: Stage, pool: Pool, teacher: Network | None) -> Layers:
+    def _layers(self, stage: Stage, pool: Pool, teacher: Network | None) -> Layers:
         if stage.is_student:
-            return self._label(name, pool, teacher, self.position.previous_stage_steps)
-        if stage.method.needs != "target":
-            pool = self._noisy(pool)
+            return self._label(pool, teacher, self.position.previous_stage_steps)
         return layers_for(stage.method, pool, self.settings.noise or self.settings.add_noise)
+
+    def _label(self, pool: Pool, network: Network | None, steps: int) -> Layers:
+        """By `network`, which trained for `steps`, or else by the caller's teacher."""
+        teacher: Any = self.job.teacher
+        first = self.job.stages_for(pool.kind)[0]
+        if first.method.needs == "target":
+            pool = self._noisy(pool)
+        if network is not None:
+            teacher = Denoiser(
+                network, None if pool.kind.correlated else self.settings.teacher_method
+            )
+            seen = steps * first.batch * first.patch**2
+            pool = pool.thinned(max(int(seen * _LABELLED_SHARE), _LEAST_POOL_PIXELS))
+        labels = label_pool(pool, teacher, self.device)
+        self.position.noise[pool.kind.name] = [
+            channel for group, curves in labels.curves for channel in findings(group, curves)
+        ]
+        return labels.layers(pool)
 
     def _noisy(self, pool: Pool) -> Pool:
         """Any added noise is one fixed draw, as a user's is."""
         return pool.with_noise(self._added_noise, self.settings.seed) if self._added_noise else pool
 
-    def _label(self, name: str, pool: Pool, network: Network | None, steps: int) -> Layers:
-        """By `network`, which trained for `steps`, or else by the caller's teacher."""
-        pool = self._noisy(pool)
-        teacher: Any = self.job.teacher
-        if network is not None:
-            teacher = Denoiser(network, self.settings.teacher_method)
-            first = self.job.stages[0]
-            seen = steps * first.batch * first.patch**2
-            pool = pool.thinned(max(int(seen * _LABELLED_SHARE), _LEAST_POOL_PIXELS))
-        layers, self.noise[name] = label_pool(pool, teacher, self.device)
-        return layers
-
-    def _train_stage(self, stage: Stage, network: Network, layers: Layers, end: float) -> None:
+    def _train_stage(
+        self, name: str, stage: Stage, network: Network, layers: Layers, end: float
+    ) -> None:
         position, budget, feed = self.position, self.budget, Feed(layers, self.device)
         fresh_noise = self._added_noise if stage.method.needs == "target" else None
         step = Step(
@@ -176,16 +179,24 @@ class Training:
         position.optimiser = step.optimiser.state
         if position.stage_steps == 0:
             position.stage_began = budget.spent
+        pixels = max(float(layers.tiles["mask"].sum()), 1)
+        most_steps, summed = stage.most_visits * pixels / (stage.batch * stage.patch**2), 0
 
         network.train()
-        while (spent := budget.spent) < end:
-            progress = (spent - position.stage_began) / (end - position.stage_began)
+        while (spent := budget.spent) < end and position.stage_steps < most_steps:
+            by_budget = (spent - position.stage_began) / (end - position.stage_began)
+            progress = max(by_budget, position.stage_steps / most_steps)
             with whole_or_not_at_all():
                 feed.advance_to(position.stage_steps)
                 step(progress, self._rate(position.stage_steps + 1, progress))
                 position.patches_drawn += stage.batch
                 position.stage_steps += 1
                 budget.steps += 1
+                summed += 1
+                if summed >= _STEPS_A_POINT * (1 + position.stage_steps // 10_000):
+                    position.curve.append((name, budget.steps, step.loss_sum.item() / summed))
+                    step.loss_sum.zero_()
+                    summed = 0
             self._report(stage)
             if time.monotonic() > self._saved_at + _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save_checkpoint()
@@ -196,31 +207,36 @@ class Training:
     def _rate(self, number: int, progress: float) -> float:
         if self.settings.halvings is not None:
             return 0.5 ** sum(progress >= share for share in self.settings.halvings)
-        return min(number / _WARM_UP_STEPS, 1) * min((1 - progress) / _DECAY_SHARE, 1)
+        return usual_rate(number, progress)
 
-    def _network(self, name: str, stage: Stage, channels: int, teacher: Network | None) -> Network:
+    def _network(self, name: str, stage: Stage, kind: Kind, teacher: Network | None) -> Network:
         if name not in self.position.networks:
-            network = self.job.build(stage, channels)
+            network = self.job.build(stage, kind.channels)
             if stage.starts_as_teacher and teacher is not None:
                 network.load_state_dict(teacher.state_dict())
+            elif stage.starts_as_shipped:
+                start_from_shipped(network)
             self.position.networks[name] = network
         network = self.position.networks[name]
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def _draw_pool(self, groups: Sequence[Group], share: float) -> Pool | None:
+    def _draw_pool(
+        self, kind: Kind, first: Stage, groups: Sequence[Group], share: float
+    ) -> Pool | None:
         """No larger than the run could visit."""
-        first, kind = self.job.stages[0], self.device.type
         rate = (
             first.batch * first.patch**2
             if self.budget.counts_steps
-            else _TYPICAL_PIXELS_PER_SECOND[kind]
+            else _TYPICAL_PIXELS_PER_SECOND[self.device.type]
         )
         visited = share * self.budget.limit * rate * (_LABELLED_SHARE if first.is_student else 1)
-        most = _MOST_POOL_VALUES[kind] // groups[0].summary.plane_shape[0]
+        most = _MOST_POOL_VALUES[self.device.type] // (kind.channels * (1 + 2 * kind.stack))
         pixels = min(max(int(visited), _LEAST_POOL_PIXELS), most)
-        return draw_pool(
-            self.job.inputs, groups, pixels, self.job.alignment, self.settings.seed, self.on_error
-        )
+        if (pool := draw_pool(self.job, kind, groups, pixels, self.on_error)) is None:
+            return None
+        if kind.stack:
+            return with_surprises(pool, self.settings.seed)
+        return pool if first.method.needs == "target" else self._noisy(pool)
 
     def _report(self, stage: Stage) -> None:
         if self.progress is not None:
@@ -237,7 +253,6 @@ class Training:
             "fingerprint": self.job.fingerprint,
             "config": dataclasses.asdict(self.settings),
             "position": position,
-            "noise": self.noise,
             "steps": self.budget.steps,
             "seconds": self.budget.seconds,
         }

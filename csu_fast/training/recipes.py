@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from csu_fast.inference.kinds import Kind
 from csu_fast.methods import METHODS
 from csu_fast.methods.base import Batch, Method
 from csu_fast.methods.cyclic_shift import FORMS
 from csu_fast.networks import NETWORKS, Network
+from csu_fast.noise.stacks import CONTEXT
 from csu_fast.training.settings import Settings, network_options
+
+_TUNING_RATE = 0.001
+_MOST_VISITS = {"teacher": 100, "student": 1000}
 
 
 @dataclass(frozen=True)
@@ -28,11 +34,17 @@ class Stage:
     learning_rate: float | None
     is_student: bool = False
     starts_as_teacher: bool = False
+    starts_as_shipped: bool = False
+    most_visits: float = math.inf  # to each pixel of the pool, after which it would only overfit
 
 
-def plan_stages(settings: Settings, device: torch.device, has_teacher: bool) -> list[Stage]:
+def plan_stages(
+    settings: Settings, device: torch.device, has_teacher: bool, kind: Kind | None = None
+) -> list[Stage]:
     """The last stage's network is the denoiser. With `has_teacher`, the caller brings the first."""
-    form, teaching = settings.student_form, METHODS[settings.teacher_method]
+    form, kind, ours = settings.student_form, kind or Kind(1), settings.method == "csu"
+    # A blind spot would read a pixel's noise from its neighbours, if they shared it.
+    teaching = METHODS["r2r" if kind.correlated else settings.teacher_method]
     if has_teacher and form == "none":
         raise ValueError(
             "a teacher is for Cyclic Shift, so cyclic_shift must be paper or corrected"
@@ -46,20 +58,22 @@ def plan_stages(settings: Settings, device: torch.device, has_teacher: bool) -> 
     options: dict[str, Any] = {
         k: v for k, v in teaching.network_options.items() if alike and k in known
     }
+    if ours and "summed" in known:
+        options["summed"] = True
+    context: dict[str, Any] = {"context": len(CONTEXT)} if kind.stack else {}
     options |= {"uncertainty": settings.uncertainty_loss != "none"} | settings.network_options
+    shipped = ours and settings.start == "shipped"
 
-    def stage(name: str, method: Method, share: float, rate: float | None, **more: bool) -> Stage:
-        build = (
-            NETWORKS[method.network]
-            if method.network
-            else functools.partial(NETWORKS[settings.network], **options)
-        )
+    def stage(name: str, method: Method, share: float, rate: float | None, **more: Any) -> Stage:
+        own = {} if method.network else options
+        build = functools.partial(NETWORKS[method.network or settings.network], **own | context)
         loss = functools.partial(
             method.loss, **{key: getattr(settings, key) for key in method.settings}
         )
         batch = settings.batch or (32 if device.type == "cuda" else 4)
+        patch, rate = settings.patch or method.patch, rate or (_TUNING_RATE if shipped else None)
         return Stage(
-            name, method, loss, build, share, batch, settings.patch or method.patch, rate, **more
+            name, method, loss, build, share, batch, patch, rate, starts_as_shipped=shipped, **more
         )
 
     if form == "none":
@@ -71,4 +85,8 @@ def plan_stages(settings: Settings, device: torch.device, has_teacher: bool) -> 
     )
     if has_teacher:
         return [student]
-    return [stage("teacher", teaching, share, settings.learning_rate), student]
+    teacher = stage("teacher", teaching, share, settings.learning_rate)
+    if ours:
+        teacher = dataclasses.replace(teacher, most_visits=_MOST_VISITS["teacher"])
+        student = dataclasses.replace(student, most_visits=_MOST_VISITS["student"])
+    return [teacher, student]

@@ -20,6 +20,7 @@ _CHOICES: dict[str, Collection[str]] = {
     "network": DENOISERS,
     "cyclic_shift": ["none", *FORMS],
     "uncertainty_loss": UNCERTAINTY_LOSSES,
+    "start": ["shipped", "random"],
     "optimiser": ["muon", "adam"],
     "footprint": FOOTPRINTS,
 }
@@ -51,6 +52,7 @@ class Settings:
     cyclic_shift: str | None = None
     uncertainty_loss: str | None = None
     teacher_share: float = 0.55
+    start: str = "shipped"
 
     batch: int | None = None
     patch: int | None = None
@@ -86,6 +88,8 @@ class Settings:
                     raise ValueError(f"{name} must be {wanted}, not {value}")
         if self.steps is not None and self.seconds is not None:
             raise ValueError("give a budget in steps or in seconds, not both")
+        if self.method == "csu" and self.student_form == "none":
+            raise ValueError("method csu needs Cyclic Shift; its teacher alone is method laine")
         if self.student_form != "none" and (self.batch or 3) < 3:
             raise ValueError(f"batch must be at least 3 for Cyclic Shift, not {self.batch}")
         for name in "noise", "add_noise":

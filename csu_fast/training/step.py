@@ -15,6 +15,13 @@ from csu_fast.training.recipes import Stage
 from csu_fast.training.settings import Settings
 
 _STEPS_BEFORE_CAPTURE = 3  # for cuDNN, Triton and the allocator to settle
+_WARM_UP_STEPS = 20
+_DECAY_SHARE = 0.7
+
+
+def usual_rate(number: int, progress: float) -> float:
+    """The share of the peak learning rate at step `number`: a quick rise, then a long fall."""
+    return min(number / _WARM_UP_STEPS, 1) * min((1 - progress) / _DECAY_SHARE, 1)
 
 
 class Step:
@@ -29,7 +36,7 @@ class Step:
         first_patch: int = 0,
         fresh_noise: NoiseModel | None = None,
     ) -> None:
-        self.stage, self.settings, self.network, self.feed = stage, settings, network, feed
+        self.stage, self.network, self.feed = stage, network, feed
         self.fresh_noise, self.device = fresh_noise, feed.tiles.device
         self.dtype = training_dtype(self.device)
         self.optimiser = Optimiser(
@@ -40,7 +47,9 @@ class Step:
             self.dtype == torch.float16,
         )
         self.seed = torch.tensor([settings.seed, first_patch], device=self.device)
-        self.progress, self.rate = (torch.zeros((), device=self.device) for _ in range(2))
+        self.progress, self.rate, self.loss_sum = (
+            torch.zeros((), device=self.device) for _ in range(3)
+        )
         self._run = (
             _Graphed(self.on_device, self.device) if self.device.type == "cuda" else self.on_device
         )
@@ -52,14 +61,12 @@ class Step:
 
     def on_device(self) -> None:
         stage = self.stage
-        # structN2V's footprint follows the direction of the noise.
-        transpose = self.settings.method != "struct-n2v"
         patch = min(stage.patch, self.feed.tiles.shape[-1])
-        layers = self.feed.patches(stage.batch, patch, self.seed, transpose)
+        layers = self.feed.patches(stage.batch, patch, self.seed, not stage.method.has_direction)
         if self.fresh_noise is not None:
             clean = layers["target"] = layers["noisy"]
             layers["noisy"] = self.fresh_noise.add_to(clean, derived_seed(self.seed, 4))
-            if self.settings.method == "n2n":
+            if stage.method.noisy_target:
                 layers["target"] = self.fresh_noise.add_to(clean, derived_seed(self.seed, 8))
         batch = Batch(**layers, seed=derived_seed(self.seed, 2), progress=self.progress)
         mixed = self.dtype != torch.float32
@@ -71,6 +78,7 @@ class Step:
         ):
             loss = stage.loss(self.network, batch)
         self.optimiser.step(loss, self.rate)
+        self.loss_sum.add_(loss.detach())
         self.seed[1:].add_(stage.batch)
 
 
