@@ -72,6 +72,8 @@ PUBLIC = {
     "set14_50": lambda data: with_gaussian_noise(data / "Set14", 50),
     "set12_10": lambda data: with_gaussian_noise(data / "Set12", 10),
 }
+FRAMES_IN_REFERENCE = {"fmd": 50, "w2s": 400, "cc15": 500}
+NEEDS_FIT = {"w2s"}  # its references are on another scale
 
 
 def psnr(image, reference):

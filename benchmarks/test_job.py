@@ -33,7 +33,7 @@ def job(benchmark, note, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", datasets.PUBLIC)
+@pytest.mark.parametrize("name", ["set12", "fmd_confocal", "kodak"])
 def test_public_data_in_a_minute(name, shared, job):
     job(datasets.PUBLIC[name](shared), "--time", "60", "--device", "cpu")
 

@@ -9,7 +9,9 @@ from csu_fast.networks import DENOISERS
 from csu_fast.noise.models import NoiseModel
 from csu_fast.ops import backends
 from csu_fast.training import optimiser
+from csu_fast.training.job import TrainingJob
 from csu_fast.training.pool import draw_pool, noisy_groups
+from csu_fast.training.settings import Settings
 from csu_fast.training.survey import survey
 from tests.helpers import gain_in_db, same_weights
 
@@ -105,17 +107,28 @@ def test_an_interrupted_run_resumes_to_the_same_model(scene, tmp_path, reports_b
     assert resumed.noise == whole.noise
 
 
-def test_a_diverged_run_gives_no_model(scene, monkeypatch):
-    monkeypatch.setattr(optimiser, "_ADAM_RATE", 1e30)
+def test_a_diverged_run_gives_no_model(scene):
     with pytest.raises(csu_fast.TrainingError, match="diverged"):
-        csu_fast.train(scene[0], steps=12)
+        csu_fast.train(scene[0], steps=12, learning_rate=1e30)
+
+
+def pool_of(arrays, pixels, **settings):
+    inputs = [survey(array, None) for array in arrays]
+    job = TrainingJob(inputs, Settings(patch=16, **settings), torch.device("cpu"))
+    ((kind, groups),) = noisy_groups(job).items()
+    return draw_pool(job, kind, groups, pixels)
+
+
+def test_the_pool_favours_signal():
+    stack = np.random.default_rng(0).normal(size=(600, 32, 32))
+    stack[::10, 8:20, 8:20] += 10
+    assert (pool_of([stack], 60 * 32**2).noisy.amax((1, 2, 3)) > 2).float().mean() > 0.2
 
 
 def test_the_pool_is_bounded_and_drawn_from_all_the_data():
     rng = np.random.default_rng(0)
     stacks = [np.arange(200)[:, None, None] + rng.normal(size=(200, 32, 32)) for _ in range(3)]
-    inputs = [survey(stack, None) for stack in stacks]
-    pool = draw_pool(inputs, noisy_groups(inputs)[1], 90 * 32**2, 16, 0, None)
+    pool = pool_of(stacks, 90 * 32**2)
     assert pool.noisy.shape == (90, 1, 32, 32)
     assert len(pool.groups) == 3
     for _, tiles in pool.groups:
@@ -124,8 +137,7 @@ def test_the_pool_is_bounded_and_drawn_from_all_the_data():
 
 
 def test_all_tiles_of_an_image_get_one_level_of_added_noise():
-    inputs = [survey(np.zeros((512, 512), np.uint8), None) for _ in range(3)]
-    pool = draw_pool(inputs, noisy_groups(inputs, 255, True)[1], 2**20, 16, 0, None)
+    pool = pool_of([np.zeros((512, 512), np.uint8)] * 3, 2**20, add_noise="gaussian:5-50")
     levels = pool.with_noise(NoiseModel.parse("gaussian:5-50"), 0).noisy.std((1, 2, 3)).view(3, 4)
     assert levels.std(1).max() < 0.3 < 3 < levels.mean(1).std()
 

@@ -4,6 +4,7 @@ Both predict from the noisy image itself. Averaging fresh corruptions of it, as 
 do, would make a result depend on its tiling.
 """
 
+import dataclasses
 import math
 
 import torch
@@ -16,16 +17,29 @@ _R2R_SPLIT = 0.15
 
 
 def _fresh_noise(batch: Batch) -> Tensor:
-    if batch.noise is not None:
-        return batch.noise * batch.scale
     return ops.add_noise(torch.zeros_like(batch.noisy), batch.seed, batch.scale)
 
 
 def _r2r_loss(network: nn.Module, batch: Batch) -> Tensor:
+    return _recorrupted(network, batch, _fresh_noise(batch))
+
+
+def _recorrupted(network: nn.Module, batch: Batch, noise: Tensor) -> Tensor:
     """The same noise, added to one copy and taken from the other, makes theirs independent."""
-    noise, ratio = _fresh_noise(batch), math.sqrt(_R2R_SPLIT / (1 - _R2R_SPLIT))
+    ratio = math.sqrt(_R2R_SPLIT / (1 - _R2R_SPLIT))
     prediction = network(batch.with_context(batch.noisy.add(noise, alpha=ratio)))[0]
     return ops.masked_mse(prediction, batch.noisy.sub(noise, alpha=1 / ratio), batch.mask)
+
+
+def _mirrored_loss(network: nn.Module, batch: Batch) -> Tensor:
+    """R2R with the data's own correlated noise. Half the patches go through twice, with opposite
+    draws, which cancels most of the noise that the draw puts into the gradient.
+    """
+    half = len(batch.noisy) // 2
+    noise = (batch.noise * batch.scale)[:half]
+    layers = {name: getattr(batch, name) for name in ("noisy", "mask", "context")}
+    twice = {name: x[:half].repeat(2, 1, 1, 1) for name, x in layers.items() if x is not None}
+    return _recorrupted(network, dataclasses.replace(batch, **twice), torch.cat([noise, -noise]))
 
 
 def _noisier_loss(network: nn.Module, batch: Batch) -> Tensor:
@@ -38,4 +52,5 @@ def _twice_the_step(network: nn.Module, noisy: Tensor) -> Tensor:
 
 
 R2R = Method(_r2r_loss, needs="scale")
+MIRRORED_R2R = Method(_mirrored_loss, needs="scale")
 NOISIER2NOISE = Method(_noisier_loss, readout=_twice_the_step, needs="scale")

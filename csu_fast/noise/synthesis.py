@@ -17,10 +17,15 @@ def generate_scene(side: int, rng: np.random.Generator) -> NDArray:
     return 2 + blur(filaments, 1.2) + 900 * blur(spots, 1.8) + 8 * glow / glow.max()
 
 
+def _frequencies(side: int) -> NDArray:
+    return np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side))
+
+
 def blur(image: NDArray, sigma: float) -> NDArray:
-    frequency = np.hypot(np.fft.fftfreq(len(image))[:, None], np.fft.rfftfreq(len(image)))
+    """Of the last two axes, which are equally long. It wraps round."""
+    frequency = _frequencies(image.shape[-1])
     gain = np.exp(-2 * (np.pi * sigma * frequency) ** 2)
-    return np.fft.irfft2(np.fft.rfft2(image) * gain, image.shape)
+    return np.fft.irfft2(np.fft.rfft2(image) * gain, image.shape[-2:])
 
 
 def photograph(photons: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
@@ -30,13 +35,24 @@ def photograph(photons: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDA
     return np.rint(frame).astype(np.uint16), gain * photons + offset
 
 
-def generate_leaves(side: int, rng: np.random.Generator) -> NDArray:
-    """Overlapping shapes of all sizes, which have the statistics of photographs. About 0 to 1."""
-    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side)) + 1 / side
+def generate_leaves(side: int, rng: np.random.Generator, colour: bool = False) -> NDArray:
+    """Overlapping shapes of all sizes, which have the statistics of photographs. About 0 to 1.
+
+    Colours come first in the result's shape.
+    """
+    saturation = rng.uniform(0.01, 0.12) if colour else 0
+
+    def tinted(shade: NDArray) -> NDArray:
+        if not colour:
+            return shade
+        gain, tint = rng.normal(size=(2, 3, 1, 1)) * saturation
+        return shade + gain * (shade - shade.mean()) + tint
+
+    frequency = _frequencies(side) + 1 / side
     spectra = np.fft.rfft2(rng.normal(size=(4, side, side)))
     textures = np.fft.irfft2(spectra / frequency ** rng.uniform(0.5, 2, (4, 1, 1)), (side, side))
     textures /= textures.std(axis=(1, 2), keepdims=True)
-    image = rng.uniform(0.2, 0.8) + 0.1 * textures[0]
+    image = tinted(rng.uniform(0.2, 0.8) + 0.1 * textures[0])
     smallest, spread = rng.uniform(1.5, 8), rng.uniform(0.08, 0.3)
     # Large shapes come among the small ones, and leave smooth areas as a sky or a wall does.
     for _ in range(int(rng.uniform(0.1, 1) * side**2 / smallest**2 / 6)):
@@ -59,5 +75,5 @@ def generate_leaves(side: int, rng: np.random.Generator) -> NDArray:
         shade = shade + rng.exponential(0.02) * textures[rng.integers(4)][place]
         if rng.random() < 0.1:
             shade += rng.uniform(0, 0.2) * np.sin(across * rng.uniform(0.3, 2))
-        image[place] += (depth + 0.5).clip(0, 1) * (shade - image[place])
+        image[..., *place] += (depth + 0.5).clip(0, 1) * (tinted(shade) - image[..., *place])
     return blur(image, rng.uniform(0, 0.9) if rng.random() < 0.8 else rng.uniform(1, 2.5))

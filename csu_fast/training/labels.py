@@ -30,6 +30,7 @@ Teacher = Model | nn.Module  # a caller's own, which works in the data's own uni
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**20}
 # Even where the picture is flattest, this share of a blind prediction's error is not the noise.
 _LEAST_ERROR = 0.02
+_FLIPS = (), (3,), (2,), (2, 3)  # a mirror first: the network has the rotations built in
 _NUDGE = 0.3  # of the noise's size, for measuring how a teacher responds to it
 
 
@@ -46,11 +47,14 @@ class Labels(NamedTuple):
 
 
 @torch.no_grad()
-def label_pool(pool: Pool, teacher: Denoiser | Teacher, device: torch.device) -> Labels:
+def label_pool(
+    pool: Pool, teacher: Denoiser | Teacher, device: torch.device, passes: int = 1
+) -> Labels:
+    """A blind-spot teacher makes up to `passes` flipped passes, and takes their mean."""
     if not isinstance(teacher, Denoiser):
         denoised = _by_callers_teacher(pool, teacher, device)
     elif isinstance(teacher.network, BlindSpotNet):
-        return _by_posterior(pool, teacher.network, device)
+        return _by_posterior(pool, teacher.network, device, passes)
     elif pool.kind.correlated:
         return _by_response(pool, teacher, device)
     else:
@@ -59,10 +63,15 @@ def label_pool(pool: Pool, teacher: Denoiser | Teacher, device: torch.device) ->
     return Labels(denoised, _variance(pool, curves, denoised).sqrt(), curves)
 
 
-def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device) -> Labels:
+def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device, passes: int) -> Labels:
     """The network also keeps the typical curve, for predicting on its own."""
     noisy, channels = pool.noisy, network.channels
-    outputs = _in_batches(lambda x: torch.cat(network(x), 1), pool.inputs, device)
+    flips = _FLIPS[: max(passes, 1)]
+
+    def mean_outputs(images: Tensor) -> Tensor:
+        return torch.stack([torch.cat(network(images.flip(d)), 1).flip(d) for d in flips]).mean(0)
+
+    outputs = _in_batches(mean_outputs, pool.inputs, device)
     blind = BlindPrediction.of(outputs[:, :channels], outputs[:, channels:])
     curves = _fit_curves(pool, blind.mean, blind.variance.sum(1, keepdim=True).expand_as(noisy))
     if curves:

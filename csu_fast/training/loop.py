@@ -147,6 +147,7 @@ class Training:
     def _label(self, pool: Pool, network: Network | None, steps: int) -> Layers:
         """By `network`, which trained for `steps`, or else by the caller's teacher."""
         teacher: Any = self.job.teacher
+        passes = 1
         first = self.job.stages_for(pool.kind)[0]
         if first.method.needs == "target":
             pool = self._noisy(pool)
@@ -154,9 +155,10 @@ class Training:
             teacher = Denoiser(
                 network, None if pool.kind.correlated else self.settings.teacher_method
             )
-            seen = steps * first.batch * first.patch**2
-            pool = pool.thinned(max(int(seen * _LABELLED_SHARE), _LEAST_POOL_PIXELS))
-        labels = label_pool(pool, teacher, self.device)
+            affordable = int(steps * first.batch * first.patch**2 * _LABELLED_SHARE)
+            pool = pool.thinned(max(affordable, _LEAST_POOL_PIXELS))
+            passes = 2 * affordable // pool.mask.numel()
+        labels = label_pool(pool, teacher, self.device, passes)
         self.position.noise[pool.kind.name] = [
             channel for group, curves in labels.curves for channel in findings(group, curves)
         ]

@@ -14,6 +14,7 @@ from csu_fast.inference.kinds import Kind
 from csu_fast.methods import METHODS
 from csu_fast.methods.base import Batch, Method
 from csu_fast.methods.cyclic_shift import FORMS
+from csu_fast.methods.recorruption import MIRRORED_R2R
 from csu_fast.networks import NETWORKS, Network
 from csu_fast.noise.stacks import CONTEXT
 from csu_fast.training.settings import Settings, network_options
@@ -44,7 +45,7 @@ def plan_stages(
     """The last stage's network is the denoiser. With `has_teacher`, the caller brings the first."""
     form, kind, ours = settings.student_form, kind or Kind(1), settings.method == "csu"
     # A blind spot would read a pixel's noise from its neighbours, if they shared it.
-    teaching = METHODS["r2r" if kind.correlated else settings.teacher_method]
+    teaching = MIRRORED_R2R if kind.correlated else METHODS[settings.teacher_method]
     if has_teacher and form == "none":
         raise ValueError(
             "a teacher is for Cyclic Shift, so cyclic_shift must be paper or corrected"

@@ -1,4 +1,4 @@
-"""The shipped starting networks. They are grey, and have seen generated images alone."""
+"""The shipped starting networks. They have seen generated images alone."""
 
 import math
 from pathlib import Path
@@ -13,26 +13,32 @@ _FIRST, _LAST = "trunk.down.0.0.weight", "output."
 _FREE_OPTIONS = {"channels", "context", "uncertainty"}
 
 
-@torch.no_grad()
-def start_from_shipped(network: Network) -> None:
-    """Gives a network of the default shape its starting weights, and leaves any other as it is.
+def shipped(kind: str, role: str) -> Network:
+    return read_archive(FOLDER / f"{kind}-{role}.safetensors", "start").networks[role]
 
-    A colour network starts by treating brightness as the grey one does, and any neighbouring
-    planes start with no say.
-    """
+
+def start_from_shipped(network: Network) -> None:
+    """Gives a network of the default shape its starting weights, and leaves any other as it is."""
     role = "teacher" if network.blind else "student"
-    shipped = read_archive(FOLDER / f"{role}.safetensors", "start").networks[role]
-    fixed = shipped.options.keys() - _FREE_OPTIONS
-    if type(network) is not type(shipped) or any(
-        network.options[name] != shipped.options[name] for name in fixed
-    ):
-        return
+    start = shipped("colour" if network.channels == 3 else "grey", role)
+    fixed = start.options.keys() - _FREE_OPTIONS
+    if type(network) is type(start) and all(network.options[k] == start.options[k] for k in fixed):
+        start_from(start, network)
+
+
+@torch.no_grad()
+def start_from(start: Network, network: Network) -> None:
+    """From a grey start, several channels have their brightness denoised. Any neighbouring planes
+    begin with no say.
+    """
     channels, ours = network.channels, dict(network.named_parameters())
-    for name, value in shipped.named_parameters():
+    copies = channels // start.channels
+    for name, value in start.named_parameters():
         if name == _FIRST:
-            ours[name].zero_()[:, :channels] = value / math.sqrt(channels)
+            ours[name].zero_()[:, :channels] = value / math.sqrt(copies)
         elif name.startswith(_LAST):
-            ours[name][:channels] = value[0] / math.sqrt(channels)
-            ours[name][channels : 2 * channels] = value[1]
+            rows = value.repeat_interleave(copies, 0)[: len(ours[name])]
+            rows[:channels] /= math.sqrt(copies)
+            ours[name][: len(rows)] = rows
         else:
             ours[name].copy_(value)
