@@ -1,7 +1,7 @@
 """Bayer mosaics as four half-size planes, which is how networks take them."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from csu_fast.errors import InputError
 from csu_fast.io.image_file import ImageFile, Result
-from csu_fast.io.series import Series
+from csu_fast.io.series import Selection, Series
 
 
 def pack(mosaic: NDArray) -> NDArray:
@@ -34,12 +34,24 @@ def packed(series: Series) -> Series:
     if not series.axes.endswith("YX") or "S" in series.axes:
         raise InputError(series.name, f"has axes {series.axes}, so it is no Bayer mosaic")
     *lead, height, width = series.shape
+    sides = (height + 1) // 2, (width + 1) // 2
+
+    def read(index: Selection) -> NDArray:
+        *frames, samples, rows, columns = index + (slice(None),) * (len(lead) + 3 - len(index))
+        sites, cells = [], []
+        for span, side in zip((rows, columns), sides, strict=True):
+            assert isinstance(span, slice)
+            start, stop, _ = span.indices(side)
+            margin = min(start, 1)  # what an odd side's last cell is mirrored from
+            sites.append(slice(2 * (start - margin), 2 * stop))
+            cells.append(slice(margin, None))
+        return pack(series.read((*frames, *sites)))[..., samples, cells[0], cells[1]]
+
     return dataclasses.replace(
         series,
         axes=f"{series.axes[:-2]}SYX",
-        shape=(*lead, 4, (height + 1) // 2, (width + 1) // 2),
-        read=lambda index: pack(series.read(index)),
-        stored_ndim=series.stored_ndim + 1,
+        shape=(*lead, 4, *sides),
+        read=read,
         packed=True,
     )
 
@@ -48,7 +60,8 @@ class MosaicFile(ImageFile):
     """Reads another file's series packed, and writes them back as mosaics."""
 
     def __init__(self, file: ImageFile) -> None:
-        self._file, self.path, self.companions = file, file.path, file.companions
+        self._file, self.path = file, file.path
+        self.companions, self.left_out = file.companions, file.left_out
         try:
             self.series = [packed(series) for series in file.series]
         except InputError:
@@ -56,10 +69,14 @@ class MosaicFile(ImageFile):
             raise
 
     def write(self, target: Path, results: Sequence[Result]) -> None:
-        def unpacked(result: Result, series: Series) -> Result:
-            return Result(result.dtype, (unpack(b, series.shape[-2:]) for b in result.blocks))
+        def unpacked(result: Result, planes: Series, mosaic: Series) -> Iterator[NDArray]:
+            height, width = mosaic.shape[-2:]
+            for (*_, rows), block in zip(planes.block_indices(), result.blocks, strict=True):
+                assert isinstance(rows, slice)
+                yield unpack(block, (height - 2 * rows.start, width))
 
-        self._file.write(target, list(map(unpacked, results, self._file.series)))
+        sources = zip(results, self.series, self._file.series, strict=True)
+        self._file.write(target, [Result(one[0].dtype, unpacked(*one)) for one in sources])
 
     def close(self) -> None:
         self._file.close()

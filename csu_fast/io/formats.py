@@ -1,6 +1,7 @@
 """The table of formats, and finding their files."""
 
 import contextlib
+import os
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,16 +13,28 @@ from numpy.typing import NDArray
 from csu_fast.errors import InputError
 from csu_fast.io.bayer import MosaicFile, packed
 from csu_fast.io.image_file import ImageFile, reading
+from csu_fast.io.ledger import is_extras
 from csu_fast.io.series import Series, array_series
 
 # Named, not imported: a format's libraries load when its first file does.
+_READERS = {
+    "tiff:TiffFile": ".tif .tiff .btf .tf2 .tf8 .stk",
+    "tiff:VendorTiffFile": ".lsm .svs .ndpi .scn .qptiff",
+    "png:PngFile": ".png",
+    "jpeg:JpegFile": ".jpg .jpeg",
+    "npy:NpyFile": ".npy",
+    "mrc:MrcFile": ".mrc .mrcs .map .rec .st .ali",
+    "ome_zarr:ZarrFolder": ".zarr",
+    "czi:CziFile": ".czi",
+    "nd2:Nd2File": ".nd2",
+    "lif:LifFile": ".lif",
+    "raw:DngFile": ".dng",
+    "raw:MatFile": ".mat",
+}
 FORMATS = {
-    ".tif": "csu_fast.io.tiff:TiffFile",
-    ".tiff": "csu_fast.io.tiff:TiffFile",
-    ".btf": "csu_fast.io.tiff:TiffFile",
-    ".png": "csu_fast.io.png:PngFile",
-    ".dng": "csu_fast.io.raw:DngFile",
-    ".mat": "csu_fast.io.raw:MatFile",
+    suffix: f"csu_fast.io.{reader}"
+    for reader, suffixes in _READERS.items()
+    for suffix in suffixes.split()
 }
 # SIDD keeps its references and metadata beside its noisy images.
 _NOT_NOISY = re.compile("GT_RAW|METADATA_RAW|ValidationGt", re.IGNORECASE)
@@ -29,7 +42,13 @@ _NOT_NOISY = re.compile("GT_RAW|METADATA_RAW|ValidationGt", re.IGNORECASE)
 Source = Path | NDArray
 
 
+def _is_folder_of_images(path: Path) -> bool:
+    return os.path.isdir(path) and path.suffix.lower() != ".zarr"  # noqa: PTH112 (never raises)
+
+
 def format_of(path: Path) -> type[ImageFile]:
+    if _is_folder_of_images(path):
+        raise InputError(path, "is a folder that cannot be listed")
     if path.suffix.lower() not in FORMATS:
         raise InputError(path, f"is not of a known format ({', '.join(FORMATS)})")
     return pkgutil.resolve_name(FORMATS[path.suffix.lower()])
@@ -39,7 +58,7 @@ def open_image(path: Path, axes: str | None = None, bayer: bool = False) -> Imag
     """With `bayer`, or for a format that holds nothing else, mosaics come packed."""
     reader = format_of(path)
     with reading(path):
-        if path.stat().st_size == 0:
+        if not path.is_dir() and path.stat().st_size == 0:
             raise InputError(path, "is empty")
         file = reader(path, axes.upper() if axes else None)
         return MosaicFile(file) if bayer or reader.holds_mosaics else file
@@ -66,13 +85,13 @@ def find_images(
 ) -> list[Found]:
     """Files as given, and the images under folders, each once and in a fixed order.
 
-    Hidden files and folders are passed over, and so is the folder `outside`. A folder's MATLAB
-    files count only with `bayer`, since few others are images.
+    Hidden files and folders are passed over, and so are the folder `outside` and an earlier
+    job's extras. A folder's MATLAB files count only with `bayer`, since few others are images.
     """
     found: dict[Path, Found] = {}
     excluded = outside.resolve() if outside else None
     for given in inputs:
-        for path in _walk(given, excluded, frozenset()) if given.is_dir() else [given]:
+        for path in _walk(given, excluded, frozenset()) if _is_folder_of_images(given) else [given]:
             stray = path != given and path.suffix.lower() == ".mat"
             if stray and (not bayer or _NOT_NOISY.search(path.name)):
                 continue
@@ -85,10 +104,13 @@ def _walk(folder: Path, excluded: Path | None, above: frozenset[Path]) -> Iterat
     real = folder.resolve()
     if real == excluded or real in above:  # a link back up the tree would never end
         return
+    if not os.access(folder, os.R_OK | os.X_OK):
+        yield folder  # to be refused by name, like a bad file
+        return
     for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
+        if path.name.startswith(".") or is_extras(path):
             continue
-        if path.is_dir():
+        if _is_folder_of_images(path):
             yield from _walk(path, excluded, above | {real})
         elif path.suffix.lower() in FORMATS:
             yield path
@@ -98,7 +120,7 @@ def pair_files(files: Sequence[Found], partners: Path, bayer: bool = False) -> d
     """The partner of each file: the one of its relative name under `partners`, in any format."""
     if not partners.exists():
         raise InputError(partners, "does not exist")
-    if partners.is_file() and len(files) == 1:
+    if not _is_folder_of_images(partners) and len(files) == 1:
         return {files[0]: partners}
     by_name: dict[Path, list[Path]] = {}
     for found in find_images([partners], bayer=bayer):
@@ -115,4 +137,6 @@ def pair_files(files: Sequence[Found], partners: Path, bayer: bool = False) -> d
 
 
 def _without_format(name: Path) -> Path:
-    return _without_format(name.with_suffix("")) if name.suffix.lower() in FORMATS else name
+    while name.suffix.lower() in (*FORMATS, ".ome"):
+        name = name.with_suffix("")
+    return name

@@ -1,23 +1,15 @@
 """Camera raw data: DNG, and the MATLAB files of the SIDD data set. Both need the `raw` extra."""
 
-import importlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tifffile
 
 from csu_fast.errors import InputError
-from csu_fast.io.image_file import ImageFile, Result
+from csu_fast.io.image_file import ImageFile, Result, optional_library, with_suffix_added
 from csu_fast.io.series import array_series
-
-
-def _library(name: str, path: Path) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise InputError(path, f'needs {name}: pip install "csu_fast[raw]"') from error
+from csu_fast.io.streams import assembled
 
 
 class DngFile(ImageFile):
@@ -27,17 +19,17 @@ class DngFile(ImageFile):
 
     def __init__(self, path: Path, axes: str | None) -> None:
         super().__init__(path, axes)
-        with path.open("rb") as file, _library("rawpy", path).imread(file) as raw:
+        with path.open("rb") as file, optional_library("rawpy", "raw", path).imread(file) as raw:
             if raw.raw_pattern is None or raw.raw_pattern.shape != (2, 2):
                 raise InputError(path, "does not hold a 2×2 Bayer mosaic")
             self.series = [array_series(raw.raw_image_visible.copy(), "YX", str(path))]
 
     @staticmethod
     def result_names(name: Path) -> tuple[Path, Path]:
-        return (name.with_name(f"{name.name}.tif"),) * 2
+        return (with_suffix_added(name, ".tif"),) * 2
 
     def write(self, target: Path, results: Sequence[Result]) -> None:
-        (mosaic,) = results[0].blocks
+        mosaic = assembled(self.series[0], results[0])
         tifffile.imwrite(target, mosaic, photometric="minisblack")
 
 
@@ -46,7 +38,7 @@ class MatFile(ImageFile):
 
     def __init__(self, path: Path, axes: str | None) -> None:
         super().__init__(path, axes)
-        read = _library("pymatreader", path).read_mat(path)
+        read = optional_library("pymatreader", "raw", path).read_mat(path)
         variables = {name: value for name, value in read.items() if not name.startswith("__")}
         if len(variables) != 1:
             raise InputError(path, f"must hold one array, not {', '.join(variables) or 'none'}")
@@ -54,6 +46,6 @@ class MatFile(ImageFile):
         self.series = [array_series(np.asarray(array), axes, str(path))]
 
     def write(self, target: Path, results: Sequence[Result]) -> None:
-        array = np.stack(list(results[0].blocks)).reshape(self.series[0].shape)
+        array = assembled(self.series[0], results[0])
         with target.open("wb") as file:
-            _library("scipy.io", self.path).savemat(file, {self._variable: array})
+            optional_library("scipy.io", "raw", self.path).savemat(file, {self._variable: array})

@@ -3,23 +3,27 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from csu_fast.errors import InputError
+from csu_fast.io.overlap import read_ahead
 
 Index = tuple[int, ...]
+Selection = tuple[int | slice, ...]  # of the leading axes; its slices have no step
 
-# A block is held in memory whole, several times over.
-MAX_BLOCK_VALUES = 2**29
+BAND_VALUES = 2**23
+_LEAST_BAND_ROWS = 64  # a thinner band is nearly all halo
+# Past these, a header is taken to be wrong.
+_LIMITS = {"a piece that is read whole": 29, "a plane": 36, "an image": 44}
 
 
 class Block(NamedTuple):
     """What is read and written at once. `index` places it in its series."""
 
-    index: tuple[int | slice, ...]  # type: ignore[assignment]
+    index: Selection  # type: ignore[assignment]
     pixels: NDArray
 
 
@@ -39,9 +43,11 @@ def guess_axes(shape: Index) -> str:
     return "Q" * (len(shape) - 2) + "YX"
 
 
-def check_block_size(name: object, shape: Index) -> None:
-    if math.prod(shape) > MAX_BLOCK_VALUES:
-        raise InputError(name, f"a plane of shape {shape} is past the limit of 2²⁹ values")
+def check_size(name: object, shape: Index, what: str = "a piece that is read whole") -> None:
+    if math.prod(shape) > 2 ** _LIMITS[what]:
+        raise InputError(
+            name, f"shape {shape} is past the limit of 2^{_LIMITS[what]} values for {what}"
+        )
 
 
 @dataclass(frozen=True)
@@ -50,17 +56,18 @@ class Series:
     samples are a colour image. Every other axis counts frames.
 
     A *plane* is what a network sees, (depth, Y, X). A *group* is all planes of the same channels.
-    A *block* is what is read and written at once: one or more whole planes.
+    A *block* is what is read and written at once: the planes that are stored together, or a band
+    of their rows if they are large.
     """
 
     name: str
     axes: str
     shape: Index
     dtype: np.dtype
-    read: Callable[[Index], NDArray]  # takes an index into the leading axes
-    stored_ndim: int = 2  # trailing axes that `read` cannot index
+    read: Callable[[Selection], NDArray]  # any thread may call it
     alpha: int = 0  # trailing samples that are not intensities
     packed: bool = False  # the samples are the four sites of a Bayer cell
+    reads_ahead: bool = False  # `blocks` reads in a thread of its own
 
     def __post_init__(self) -> None:
         if len(self.axes) != len(self.shape):
@@ -72,15 +79,21 @@ class Series:
             raise InputError(self.name, f"{self.dtype} values are not intensities")
         if 0 in self.shape:
             raise InputError(self.name, f"shape {self.shape} holds no pixels")
-        check_block_size(self.name, self.shape[self._lead_ndim :])
+        check_size(self.name, self.plane_shape, "a plane")
+        check_size(self.name, self.shape, "an image")
+        check_size(self.name, (self._row_values,))
 
     def _size(self, axis: str) -> int:
         return self.shape[self.axes.index(axis)] if axis in self.axes else 1
 
     @property
-    def _lead_ndim(self) -> int:
-        first_of_plane = min(self.axes.index(axis) for axis in "YXS" if axis in self.axes)
-        return min(first_of_plane, len(self.shape) - self.stored_ndim)
+    def lead_ndim(self) -> int:
+        """How many leading axes a block has one entry of."""
+        return min(self.axes.index(axis) for axis in "YXS" if axis in self.axes)
+
+    @property
+    def _row_values(self) -> int:
+        return math.prod(self.shape[self.lead_ndim :]) // self._size("Y")
 
     @property
     def _samples(self) -> int:
@@ -103,10 +116,15 @@ class Series:
     def frame_shape(self) -> Index:
         return tuple(n for axis, n in zip(self.axes, self.shape, strict=True) if axis not in "YXCS")
 
-    def _locate(self, group: int, frame: int) -> tuple[int | slice, ...]:
+    @property
+    def layout(self) -> Index:
+        """Equal for two series whose planes pair up, however their axes are ordered."""
+        return self.frame_count, self.group_count, *self.plane_shape
+
+    def _locate(self, group: int, frame: int, rows: slice, columns: slice) -> Selection:
         depth = self.plane_shape[0]
         channel, sample = divmod(group * depth, self._samples)
-        fixed: dict[str, int | slice] = {"Y": slice(None), "X": slice(None), "C": channel}
+        fixed: dict[str, int | slice] = {"Y": rows, "X": columns, "C": channel}
         fixed["S"] = slice(sample, sample + depth)
         position = map(int, np.unravel_index(frame, self.frame_shape))
         return tuple(fixed[axis] if axis in fixed else next(position) for axis in self.axes)
@@ -117,42 +135,64 @@ class Series:
         return plane if "S" in axes else plane[None]
 
     def plane(self, group: int, frame: int) -> NDArray:
-        index = self._locate(group, frame)
-        lead = tuple(i for i in index[: self._lead_ndim] if isinstance(i, int))
-        return self._as_plane(self.read(lead)[index[self._lead_ndim :]])
+        return self.window(group, frame)
 
     def window(
         self, group: int, frame: int, rows: slice = slice(None), columns: slice = slice(None)
     ) -> NDArray:
-        """Part of a plane."""
-        return self.plane(group, frame)[:, rows, columns]
+        """Part of a plane. Reads no more of the file than its storage makes necessary."""
+        return self._as_plane(self.read(self._locate(group, frame, rows, columns)))
+
+    def _bands(self) -> list[slice]:
+        height = self._size("Y")
+        even = math.ceil(height / math.ceil(height * self._row_values / BAND_VALUES))
+        rows = max(even, min(_LEAST_BAND_ROWS, 4 * BAND_VALUES // self._row_values))
+        return [slice(top, min(top + rows, height)) for top in range(0, height, rows)]
+
+    @property
+    def block_count(self) -> int:
+        return math.prod(self.shape[: self.lead_ndim]) * len(self._bands())
+
+    def block_indices(self) -> Iterator[Selection]:
+        """In storage order, with the bands of a plane from top to bottom."""
+        before_rows = (slice(None),) * (self.axes.index("Y") - self.lead_ndim)
+        bands = self._bands()
+        for lead in np.ndindex(self.shape[: self.lead_ndim]):
+            for rows in bands:
+                yield (*lead, *before_rows, rows)
 
     def blocks(self) -> Iterator[Block]:
-        """Every block, in storage order."""
-        for lead in np.ndindex(self.shape[: self._lead_ndim]):
-            yield Block(lead, self.read(lead))
+        blocks = (Block(index, self.read(index)) for index in self.block_indices())
+        if self.reads_ahead and self.block_count > 1:
+            return read_ahead(blocks, lambda block: block.pixels.nbytes)
+        return blocks
 
     def pieces(self, block: Block) -> Iterator[Piece]:
-        (depth, height, _), (lead, pixels) = self.plane_shape, block
-        axes = self.axes[len(lead) :]
+        depth, lead, rows = self.plane_shape[0], block.index[: self.lead_ndim], block.index[-1]
+        assert isinstance(rows, slice)
+        axes, pixels = self.axes[len(lead) :], block.pixels
         pixels = pixels.transpose(sorted(range(len(axes)), key=lambda i: "SYX".find(axes[i])))
         if "S" not in axes:
             pixels = pixels[..., None, :, :]
         outer = [axis for axis in self.axes if axis not in "SYX"]
         for within in np.ndindex(pixels.shape[:-3]):
-            place = list(zip(outer, (*lead, *within), strict=True))
+            place: list[tuple[str, Any]] = list(zip(outer, (*lead, *within), strict=True))
             channel = dict(place).get("C", 0)
             position = [at for axis, at in place if axis != "C"]
             frame = int(np.ravel_multi_index(position, self.frame_shape)) if position else 0
             for sample in range(0, self._samples, depth):
                 group = (channel * self._samples + sample) // depth
-                yield Piece(group, frame, slice(0, height), pixels[within][sample : sample + depth])
+                yield Piece(group, frame, rows, pixels[within][sample : sample + depth])
 
 
-def array_series(array: NDArray, axes: str | None = None, name: str = "array") -> Series:
-    """Of four samples the last is alpha."""
-    if array.ndim < 2:
-        raise InputError(name, f"shape {array.shape} is not an image")
-    axes = axes.upper() if axes else guess_axes(array.shape)
-    alpha = int(dict(zip(axes, array.shape, strict=False)).get("S") == 4)
-    return Series(name, axes, array.shape, array.dtype, array.__getitem__, alpha=alpha)
+def array_series(array: Any, axes: str | None = None, name: str = "array") -> Series:
+    """Of anything with a shape, a dtype and NumPy's slicing, which is read only as it is needed.
+
+    Of four samples the last is alpha.
+    """
+    shape = tuple(map(int, array.shape))
+    if len(shape) < 2:
+        raise InputError(name, f"shape {shape} is not an image")
+    axes = axes.upper() if axes else guess_axes(shape)
+    alpha = int(dict(zip(axes, shape, strict=False)).get("S") == 4)
+    return Series(name, axes, shape, array.dtype, lambda index: np.asarray(array[index]), alpha)

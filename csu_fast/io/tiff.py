@@ -1,41 +1,55 @@
-"""Reading TIFF in its many flavours, a page at a time."""
+"""TIFF in its many flavours."""
 
 import contextlib
+import contextvars
 import dataclasses
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import tifffile
-from numpy.typing import NDArray
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPageSeries
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage, TiffPageSeries
 
 from csu_fast.errors import InputError
-from csu_fast.io.image_file import ImageFile, Result, reading
-from csu_fast.io.series import Index, Series, guess_axes
-from csu_fast.io.tiff_writer import write_like
+from csu_fast.io import ome
+from csu_fast.io.image_file import ImageFile, Result, with_suffix_added
+from csu_fast.io.palette import is_display_lut
+from csu_fast.io.series import Series
+from csu_fast.io.streams import runs_of
+from csu_fast.io.tiff_description import describe_results, is_preview
+from csu_fast.io.tiff_pixels import TiffPixels
+from csu_fast.io.tiff_writer import Contents, write_like
 
-_INTENSITIES = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+_INTENSITIES = (
+    PHOTOMETRIC.MINISBLACK,
+    PHOTOMETRIC.MINISWHITE,
+    PHOTOMETRIC.RGB,
+    PHOTOMETRIC.YCBCR,
+    PHOTOMETRIC.SEPARATED,
+)
+_reports: contextvars.ContextVar[list[str]] = contextvars.ContextVar("reports")
+
+
+def _collect(record: logging.LogRecord) -> bool:
+    if (reports := _reports.get(None)) is None:
+        return True
+    message = record.getMessage()
+    if record.levelno >= logging.ERROR and "TiffTag" not in message:
+        reports.append(message.rpartition("> ")[2])
+    return False
 
 
 @contextlib.contextmanager
 def _damage_reports() -> Iterator[list[str]]:
     """tifffile logs a broken page chain or series, then carries on with what is left of it."""
-    reports: list[str] = []
-
-    def collect(record: logging.LogRecord) -> bool:
-        message = record.getMessage()
-        if record.levelno >= logging.ERROR and "TiffTag" not in message:
-            reports.append(message.rpartition("> ")[2])
-        return False
-
-    tifffile.logger().addFilter(collect)
+    tifffile.logger().addFilter(_collect)
+    token = _reports.set([])
     try:
-        yield reports
+        with np.errstate(all="ignore"):  # vendors write 0/0 for what they do not know
+            yield _reports.get()
     finally:
-        tifffile.logger().removeFilter(collect)
+        _reports.reset(token)
 
 
 def _why_not_intensities(stored: TiffPageSeries) -> str | None:
@@ -43,107 +57,108 @@ def _why_not_intensities(stored: TiffPageSeries) -> str | None:
     if stored.dtype.kind not in "uif":
         return f"{stored.dtype} values are not intensities"
     if page.photometric == PHOTOMETRIC.PALETTE:
-        # A display LUT changes smoothly from one value to the next. A palette of colours jumps.
         assert page.colormap is not None
-        jumps = np.abs(np.diff(page.colormap.astype(np.int64))).max(axis=0) > 2**16 // 8
-        return "its values index a palette" if jumps.sum() > 2 and stored.kind != "imagej" else None
+        # Some programs write 8-bit colours into the 16-bit table.
+        white = 255 if page.colormap.max() < 256 else 65535
+        is_lut = "C" in stored.axes or is_display_lut(page.colormap.T, white)
+        return None if is_lut else "its values index a palette"
     if page.photometric not in _INTENSITIES:
         return f"{PHOTOMETRIC(page.photometric).name} pixels are not intensities"
     return None
 
 
-def _page_ndim(stored: TiffPageSeries) -> int:
-    """How many trailing axes one page spans."""
-    sizes = (math.prod(stored.shape[-ndim:]) for ndim in range(2, stored.ndim + 1))
-    return next((2 + i for i, n in enumerate(sizes) if n >= stored.keyframe.size), stored.ndim)
+def _pyramids(stored: TiffPageSeries) -> list[list[TiffPageSeries]]:
+    """tifffile guesses levels from sizes alone, but a half-size page may be another image."""
+    if stored.kind == "generic" and not all(map(is_preview, stored.levels[1:])):
+        return [[level] for level in stored.levels]
+    return [stored.levels]
+
+
+def _alpha_samples(page: TiffPage) -> int:
+    """From the first alpha on. RGB's fourth sample is alpha even where the tag is missing."""
+    extra = page.extrasamples
+    if not extra:
+        return int(page.photometric == PHOTOMETRIC.RGB and page.samplesperpixel == 4)
+    kinds = enumerate(extra)
+    return next((len(extra) - at for at, kind in kinds if kind != EXTRASAMPLE.UNSPECIFIED), 0)
 
 
 class TiffFile(ImageFile):
+    _always_ome = False
+
     def __init__(self, path: Path, axes: str | None) -> None:
         super().__init__(path, axes)
         with contextlib.ExitStack() as opened, _damage_reports() as damage:
             self._tiff = opened.enter_context(tifffile.TiffFile(path))
-            stored = self._tiff.series
-            if damage or not stored:
+            xml = self._tiff.ome_metadata
+            if companion := xml and "BinaryOnly" in xml and ome.companion_of(xml, path.parent):
+                whole = tifffile.TiffFile(path, omexml=companion.read_text("utf-8"))
+                opened.pop_all().close()
+                self._tiff, self.companions = (
+                    opened.enter_context(whole),
+                    frozenset([companion.resolve()]),
+                )
+            self._levels = [levels for one in self._tiff.series for levels in _pyramids(one)]
+            self._stored = [levels[0] for levels in self._levels]
+            self._pixels = [TiffPixels(path, one, self._cache) for one in self._stored]
+            if damage or not self._stored:
                 raise InputError(path, f"is damaged or cut short ({[*damage, 'no image'][0]})")
-            reasons = [_why_not_intensities(series) for series in stored]
-            if all(reasons):
-                raise InputError(path, reasons[0])
-            for series in stored:
-                self._check_complete(series)
-            self._denoised = [i for i, reason in enumerate(reasons) if reason is None]
-            self.series = [self._describe(i, axes) for i in self._denoised]
+            files = {file.resolve() for one in self._pixels for file in one.files.values()}
+            self.companions |= files - {path.resolve()}
+            self._denoised = self._intensity_images()
+            self.series = [self._describe(number, axes) for number in self._denoised]
+            # Metadata that cannot be carried over should show now, not after the training.
+            describe_results(
+                self._tiff, self._stored, [s.dtype for s in self._stored], self._always_ome
+            )
             opened.pop_all()
 
-    def _check_complete(self, stored: TiffPageSeries) -> None:
-        if stored.dataoffset is not None and stored.parent is self._tiff:
-            complete = stored.dataoffset + stored.nbytes <= self._tiff.filehandle.size
-        else:
-            pages = list(stored) if stored.kind in ("ome", "mmstack") else [stored[-1]]
-            if missing := sum(page is None for page in pages):
-                cause = f"{missing} of its {len(pages)} planes are missing; is it part of a set?"
-                raise InputError(self.path, cause)
-            present = [page for page in pages if page is not None]
-            last = present[-1]
-            end = max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=False)))
-            complete = end <= last.parent.filehandle.size
-            files = {Path(page.parent.filehandle.path).resolve() for page in present}
-            self.companions |= files - {self.path.resolve()}
-        if not complete:
-            raise InputError(self.path, "is cut short: its pixels run past the end of the file")
+    def _intensity_images(self) -> list[int]:
+        reasons = [_why_not_intensities(stored) for stored in self._stored]
+        usable = [number for number, reason in enumerate(reasons) if reason is None]
+        main = [number for number, stored in enumerate(self._stored) if not is_preview(stored)]
+        if chosen := [number for number in usable if number in main or not main]:
+            return chosen
+        raise InputError(self.path, next(filter(None, reasons)))
 
     def _describe(self, number: int, axes: str | None) -> Series:
-        stored = self._tiff.series[number]
-        if stored.kind == "shaped" and "axes" not in (self._tiff.shaped_metadata or [])[number]:
-            # A bare array saved by tifffile, whose tags take any 3 or 4 frames for colour.
-            axes = axes or guess_axes(stored.shape)
-        series = Series(
-            name=f"{self.path}" if len(self._denoised) == 1 else f"{self.path} [{number}]",
-            axes=axes or stored.axes,
-            shape=stored.shape,
-            dtype=stored.dtype,
-            read=lambda lead: self._read(stored, lead),
-            stored_ndim=_page_ndim(stored),
+        stored = self._stored[number]
+        # Of a bare array, tifffile's tags take any 3 or 4 frames for colour.
+        is_bare = (
+            stored.kind == "shaped" and "axes" not in (self._tiff.shaped_metadata or [])[number]
         )
-        extra = stored.keyframe.extrasamples
-        if extra and extra[-1] != EXTRASAMPLE.UNSPECIFIED and "S" in series.axes:
-            return dataclasses.replace(series, alpha=1)
-        return series
-
-    def _read(self, stored: TiffPageSeries, lead: Index) -> NDArray:
-        shape = stored.shape[len(lead) :]
-        count = math.prod(shape)
-        start = count * int(np.ravel_multi_index(lead, stored.shape[: len(lead)])) if lead else 0
-        with reading(self.path), _damage_reports():
-            if stored.dataoffset is not None and stored.parent is self._tiff:
-                dtype = stored.dtype.newbyteorder(self._tiff.byteorder)
-                offset = stored.dataoffset + start * dtype.itemsize
-                return self._tiff.filehandle.read_array(dtype, count, offset).reshape(shape)
-            first, last = start // stored.keyframe.size, (start + count) // stored.keyframe.size
-            pages = [self._read_page(stored[number]) for number in range(first, last)]
-            return (np.stack(pages) if pages[1:] else pages[0]).reshape(shape)
-
-    def _read_page(self, page: tifffile.TiffPage | tifffile.TiffFrame | None) -> NDArray:
-        if page is None:
-            raise InputError(self.path, "some of its planes are missing")
-        if not page.parent.filehandle.closed:
-            return page.asarray()
-        # The other files of a set stay closed between reads: there may be thousands.
-        page.parent.filehandle.open()
-        with contextlib.closing(page.parent.filehandle):
-            return page.asarray()
+        part = number if self._denoised[1:] else None
+        series = self._series_of(
+            self._pixels[number], axes or (None if is_bare else stored.axes), part
+        )
+        alpha = _alpha_samples(stored.keyframe) if "S" in series.axes else 0
+        return series if is_bare else dataclasses.replace(series, alpha=alpha)
 
     def write(self, target: Path, results: Sequence[Result]) -> None:
-        replaced = dict(zip(self._denoised, results, strict=True))
-        contents = [
-            replaced.get(number) or Result(stored.dtype, self._untouched(stored))
-            for number, stored in enumerate(self._tiff.series)
-        ]
-        write_like(self._tiff, target, contents)
+        dtypes = [stored.dtype for stored in self._stored]
+        runs = [self._untouched(number) for number in range(len(dtypes))]
+        for number, series, result in zip(self._denoised, self.series, results, strict=True):
+            dtypes[number], runs[number] = result.dtype, runs_of(series, result, target.parent)
+        with _damage_reports():
+            described = describe_results(self._tiff, self._stored, dtypes, self._always_ome)
+            contents = list(map(Contents, self._levels, dtypes, runs, described))
+            write_like(target, contents, self._tiff.byteorder)
 
-    def _untouched(self, stored: TiffPageSeries) -> Iterator[NDArray]:
-        for lead in np.ndindex(stored.shape[: -_page_ndim(stored)]):
-            yield self._read(stored, lead)
+    def _untouched(self, number: int) -> Iterator[np.ndarray]:
+        stored = self._stored[number]
+        for lead in np.ndindex(stored.shape[: max(stored.axes.find("Y"), 0)]):
+            yield self._pixels[number][lead].ravel()
 
     def close(self) -> None:
+        super().close()
         self._tiff.close()
+
+
+class VendorTiffFile(TiffFile):
+    """Programs expect the vendor's own tags under such a suffix, so the result has another."""
+
+    _always_ome = True
+
+    @staticmethod
+    def result_names(name: Path) -> tuple[Path, Path]:
+        return (with_suffix_added(name, ".ome.tif"),) * 2

@@ -1,91 +1,171 @@
-"""Writing a TIFF of the same flavour, axes and calibration as another."""
+"""Writing a TIFF whose pages are laid out like another's, a strip at a time."""
 
-from collections.abc import Sequence
+import contextlib
+import math
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, PHOTOMETRIC, TiffPageSeries
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffPage, TiffPageSeries
 
-from csu_fast.io import ome
-from csu_fast.io.image_file import Result
+from csu_fast.io.lazy import MappedArray
+from csu_fast.io.pyramid import reduced_runs
+from csu_fast.io.streams import strips
+from csu_fast.io.tiff_description import Description
 
-_CLASSIC_TIFF_BYTES = 2**32 - 2**25  # leaves room for the tags
-_IMAGEJ_DERIVED_KEYS = ("ImageJ", "images", "channels", "slices", "frames")
+CLASSIC_TIFF_BYTES = 2**32 - 2**28  # leaves room for the tags
+_STRIP_VALUES = 2**17
+_JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_KEPT_TAGS = """DocumentName Make Model Orientation PageName XPosition YPosition DateTime Artist
+    HostComputer InkSet XMP Copyright ModelPixelScaleTag ModelTiepointTag ModelTransformationTag
+    GeoKeyDirectoryTag GeoDoubleParamsTag GeoAsciiParamsTag GDAL_NODATA""".split()  # noqa: SIM905
+_IMAGEJ_TAGS = ["IJMetadataByteCounts", "IJMetadata"]  # LUTs, ranges, labels and overlays
+_YCBCR_TAGS = ["YCbCrCoefficients", "ReferenceBlackWhite"]
 
 
-def write_like(source: tifffile.TiffFile, target: Path, contents: Sequence[Result]) -> None:
-    """Writes one result for each series of `source`."""
-    pairs = list(zip(source.series, contents, strict=True))
-    first, first_result = pairs[0]
-    # ImageJ's only colour type is 8-bit.
-    imagej = first.kind == "imagej" and ("S" not in first.axes or first_result.dtype == np.uint8)
-    imagej = imagej and first_result.dtype.char in "BHhf" and "I" not in first.axes
-    is_large = sum(s.size * r.dtype.itemsize for s, r in pairs) > _CLASSIC_TIFF_BYTES
-    xml = ome.describe_results(source, [result.dtype for result in contents])
+class Contents(NamedTuple):
+    """One series to write."""
+
+    levels: list[TiffPageSeries]  # the input's, the full resolution first
+    dtype: np.dtype
+    runs: Iterable[NDArray]  # of the full resolution
+    description: Description
+
+
+def write_like(target: Path, contents: Sequence[Contents], byteorder: Any) -> None:
+    first = contents[0]
+    size = sum(level.size * one.dtype.itemsize for one in contents for level in one.levels)
+    pages = sum(level.size // level.keyframe.size for one in contents for level in one.levels)
+    is_large = size + 256 * pages > CLASSIC_TIFF_BYTES
+    # ImageJ reads no BigTIFF. It finds a large stack's planes behind its one directory.
+    page_bytes = first.levels[0].keyframe.size * first.dtype.itemsize
+    truncate = is_large and first.description.is_imagej and page_bytes < CLASSIC_TIFF_BYTES
     with tifffile.TiffWriter(
-        target, imagej=imagej, ome=False, bigtiff=is_large and not imagej
+        target, ome=False, bigtiff=is_large and not truncate, byteorder=byteorder
     ) as writer:
-        for number, (stored, result) in enumerate(pairs):
-            options = _page_options(stored, result.dtype)
-            if xml is not None:
-                options |= {"metadata": None, "description": None if number else xml.encode()}
-            elif imagej:
-                # ImageJ reads a stack as one uncompressed run of bytes.
-                options |= {"metadata": _imagej_metadata(source), "compression": None}
-                options["colormap"] = stored.keyframe.colormap  # a LUT, for any grey type
-            elif stored.kind == "imagej" and "I" in stored.axes:
-                # tifffile cannot describe an unlabelled stack, but the input's own words still fit.
-                options |= {"metadata": None, "compression": None}
-                options["description"] = stored.keyframe.description.encode()
-            else:
-                options |= _plain_description(source, number)
-            shape = stored.keyframe.shape
-            pages = (page for block in result.blocks for page in block.reshape(-1, *shape))
-            writer.write(pages, shape=stored.shape, dtype=result.dtype, **options)
+        for one in contents:
+            _write_series(writer, one, target.parent, truncate)
 
 
-def _page_options(stored: TiffPageSeries, dtype: np.dtype) -> dict[str, Any]:
+def _write_series(
+    writer: tifffile.TiffWriter, one: Contents, scratch: Path, truncate: bool
+) -> None:
+    (full, *lower), runs = one.levels, one.runs
+    text, metadata, is_imagej = one.description
+    with tempfile.TemporaryFile(dir=scratch) if lower else contextlib.nullcontext() as spool:
+        _write_level(
+            writer,
+            full,
+            one.dtype,
+            runs if spool is None else _copied_to(spool, runs),
+            is_imagej,
+            description=text,
+            metadata=metadata,
+            subifds=len(lower) or None,
+            subfiletype=full.keyframe.subfiletype or None,
+            truncate=truncate,
+        )
+        for level in lower:
+            assert spool is not None
+            written = MappedArray(spool, 0, full.shape, one.dtype)
+            runs = reduced_runs(written, level.shape, full.axes.index("Y"))
+            stated = None if metadata is None else {"axes": level.axes}
+            _write_level(writer, level, one.dtype, runs, False, subfiletype=1, metadata=stated)
+
+
+def _copied_to(spool: IO[bytes], runs: Iterable[NDArray]) -> Iterator[NDArray]:
+    for run in runs:
+        spool.write(run.data)
+        spool.flush()
+        yield run
+
+
+def _write_level(
+    writer: tifffile.TiffWriter,
+    stored: TiffPageSeries,
+    dtype: np.dtype,
+    runs: Iterable[NDArray],
+    is_imagej: bool,
+    **options: Any,
+) -> None:
     page = stored.keyframe
-    photometric = page.photometric
-    indexed = photometric == PHOTOMETRIC.PALETTE
-    colormap = page.colormap if indexed and dtype.kind == "u" else None
-    if indexed and colormap is None:
-        photometric = PHOTOMETRIC.MINISBLACK
-    if photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG:
-        photometric = PHOTOMETRIC.RGB  # the decoder has converted it
+    with _file_open(page):
+        options |= _page_options(stored, dtype, is_imagej)
+    in_file = dtype.newbyteorder(writer.tiff.byteorder)
+    _, depth, height, width, samples = page.shaped
+    shape = stored.size // (height * width * samples), height, width, samples
+    # ImageJ reads a stack as one uncompressed run of bytes.
+    if page.compression != COMPRESSION.NONE and not is_imagej:  # lossless, whatever the input was
+        options |= {"compression": "zlib", "compressionargs": {"level": 1}}
+    segments: Iterator[Any]
+    if dtype.kind == "b":  # tifffile packs the bits of whole pages
+        pages = strips(runs, (stored.size // page.size, *page.shaped), 0, 1)
+        segments = (pixels for _, pixels in pages)
+    elif page.is_tiled and depth == 1 and not is_imagej:
+        rows, columns = (16 * math.ceil(n / 16) for n in (page.tilelength, page.tilewidth))
+        options["tile"] = rows, columns
+        segments = (
+            _padded(strip[:, left : left + columns], rows, columns)
+            for _, strip in strips(runs, shape, 1, rows)
+            for left in range(0, width, columns)
+        )
+    elif "compression" in options:
+        options["rowsperstrip"] = rows = math.ceil(_STRIP_VALUES / (width * samples))
+        cut = strips(runs, shape, 1, rows)
+        segments = (zlib.compress(strip.astype(in_file).tobytes(), 1) for _, strip in cut)
+    else:
+        segments = (run.astype(in_file, copy=False).tobytes() for run in runs)
+    writer.write(
+        segments, shape=stored.shape, dtype=dtype, volumetric=depth > 1, maxworkers=1, **options
+    )
+
+
+def _file_open(page: TiffPage) -> contextlib.AbstractContextManager[Any]:
+    """The other files of a set stay closed between uses: there may be thousands."""
+    handle = page.parent.filehandle
+    if not handle.closed:
+        return contextlib.nullcontext()
+    handle.open()
+    return contextlib.closing(handle)
+
+
+def _padded(tile: NDArray, rows: int, columns: int) -> NDArray:
+    whole = np.zeros((rows, columns, tile.shape[2]), tile.dtype)
+    whole[: tile.shape[0], : tile.shape[1]] = tile
+    return whole
+
+
+def _photometric(page: TiffPage, dtype: np.dtype) -> PHOTOMETRIC | int:
+    if page.photometric == PHOTOMETRIC.PALETTE and (dtype.kind != "u" or page.samplesperpixel > 1):
+        return PHOTOMETRIC.MINISBLACK
+    is_converted = page.compression in _JPEG and page.planarconfig == PLANARCONFIG.CONTIG
+    if page.photometric == PHOTOMETRIC.YCBCR and is_converted:
+        return PHOTOMETRIC.RGB
+    return page.photometric
+
+
+def _page_options(stored: TiffPageSeries, dtype: np.dtype, is_imagej: bool) -> dict[str, Any]:
+    page = stored.keyframe
+    photometric = _photometric(page, dtype)
+    kept = _KEPT_TAGS + _IMAGEJ_TAGS * is_imagej + _YCBCR_TAGS * (photometric == PHOTOMETRIC.YCBCR)
     options: dict[str, Any] = {"photometric": photometric, "iccprofile": page.iccprofile}
-    if colormap is not None:
+    if photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         entries = 2 ** (8 * dtype.itemsize)
-        options["colormap"] = np.pad(colormap, [(0, 0), (0, entries - colormap.shape[1])])
+        options["colormap"] = np.pad(page.colormap, [(0, 0), (0, entries - page.colormap.shape[1])])
+    else:
+        kept += ["ColorMap"]  # ImageJ shows any grey type through it
+    options["extratags"] = [page.tags[name].astuple() for name in kept if name in page.tags]
     if page.samplesperpixel > 1:
-        extra = [min(int(kind), tifffile.EXTRASAMPLE.UNASSALPHA) for kind in page.extrasamples]
+        extra = [min(int(kind), EXTRASAMPLE.UNASSALPHA) for kind in page.extrasamples]
         options |= {"planarconfig": page.planarconfig, "extrasamples": extra or None}
+    elif stored.shape[-2:] == page.shape[-2:]:  # or a width of 1 would be taken for a sample
+        options |= {"planarconfig": PLANARCONFIG.CONTIG, "extrasamples": ()}
     resolution = [page.tags.valueof(tag) for tag in ("XResolution", "YResolution")]
     if all(ratio is not None and ratio[1] for ratio in resolution):
         options |= {"resolution": resolution, "resolutionunit": page.resolutionunit}
-    if page.compression != COMPRESSION.NONE:  # lossless, whatever the input was
-        options |= {"compression": "zlib", "compressionargs": {"level": 1}}
-    if "Orientation" in page.tags:
-        options["extratags"] = [(274, "H", 1, int(page.tags.valueof("Orientation")), False)]
     return options
-
-
-def _imagej_metadata(source: tifffile.TiffFile) -> dict[str, Any]:
-    stated = source.imagej_metadata or {}
-    kept = {key: value for key, value in stated.items() if key not in _IMAGEJ_DERIVED_KEYS}
-    return kept | {"axes": source.series[0].axes}
-
-
-def _plain_description(source: tifffile.TiffFile, number: int) -> dict[str, Any]:
-    stored = source.series[number]
-    stated: dict[str, Any] = {}
-    if stored.kind == "shaped" and source.shaped_metadata:
-        stated = source.shaped_metadata[number]
-    elif stored.kind == "imagej":
-        stated = {k: v for k, v in _imagej_metadata(source).items() if np.isscalar(v)}
-    kept = {key: value for key, value in stated.items() if key not in ("shape", "truncated")}
-    # A vendor's description would promise a layout that the new file does not have.
-    description = None if stored.keyframe.flags else stored.keyframe.description.encode() or None
-    return {"metadata": kept | {"axes": stored.axes}, "description": description}

@@ -1,4 +1,3 @@
-import shutil
 import struct
 import zlib
 
@@ -8,12 +7,9 @@ import tifffile
 
 from csu_fast import InputError
 from csu_fast.io.formats import open_image
+from tests.io.files import assert_alike, noise
 
 pytestmark = pytest.mark.codecs
-
-
-def noise(*shape, dtype=np.uint16):
-    return np.random.default_rng(0).normal(120, 15, shape).astype(dtype)
 
 
 @pytest.fixture
@@ -24,26 +20,6 @@ def denoised(cli, model_file, tmp_path):
         return tmp_path / "out" / path.name
 
     return run
-
-
-def calibration(tiff):
-    page, imagej = tiff.pages[0], tiff.imagej_metadata or {}
-    if tiff.series[0].kind in ("ome", "mmstack"):
-        image = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
-        pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
-        imagej = {k: v for k, v in pixels.items() if k.startswith(("Physical", "TimeIncrement"))}
-        return page.resolution, imagej
-    stated = [imagej.get(key) for key in ("unit", "spacing", "finterval")]
-    return page.resolution, page.resolutionunit if "XResolution" in page.tags else None, stated
-
-
-def assert_alike(original, result, dtype=None):
-    with tifffile.TiffFile(original) as before, tifffile.TiffFile(result) as after:
-        assert [(s.axes, s.shape, dtype or s.dtype) for s in before.series] == [
-            (s.axes, s.shape, s.dtype) for s in after.series
-        ]
-        for wanted, got in zip(calibration(before), calibration(after), strict=True):
-            assert wanted in (None, got)
 
 
 FLAVOURS = {
@@ -81,18 +57,6 @@ def test_given_axes_replace_the_files(denoised, model, tmp_path):
     np.testing.assert_array_equal(result, model.predict(noise(30, 20, 9), axes="YXT"))
 
 
-def test_only_the_planes_asked_for_are_decoded(tmp_path, monkeypatch):
-    tifffile.imwrite(tmp_path / "long.tif", noise(50, 8, 8), compression="zlib")
-    decoded, decode = [], tifffile.TiffPage.asarray
-    for kind in tifffile.TiffPage, tifffile.TiffFrame:
-        monkeypatch.setattr(
-            kind, "asarray", lambda page: decoded.append(page.index) or decode(page)
-        )
-    with open_image(tmp_path / "long.tif") as file:
-        np.testing.assert_array_equal(file.series[0].plane(0, 31)[0], noise(50, 8, 8)[31])
-    assert decoded == [31]
-
-
 @pytest.mark.parametrize("samples", [(), (2,), (3,), (4,)])
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_png_keeps_its_depth_alpha_and_pixel_size(samples, dtype, denoised, tmp_path):
@@ -120,34 +84,3 @@ def test_a_cut_file_is_refused_not_half_read(flavour, kept, tmp_path):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(InputError, match=r"cut\.tif"):
         open_image(path)
-
-
-def test_an_absurd_size_is_refused_from_the_header(tmp_path):
-    header = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">IIB", 10**6, 10**6, 8) + bytes(20)
-    (tmp_path / "huge.png").write_bytes(header)
-    with pytest.raises(InputError, match="past the limit"):
-        open_image(tmp_path / "huge.png")
-
-
-def test_real_files_keep_their_shape_axes_and_calibration(shared, cli, model_file, tmp_path):
-    folders = [shared / "tiff", shared / "micro_stacks"]
-    run = cli("denoise", *folders, "-o", tmp_path, "--model", model_file, "--dtype", "same")
-    refused = [line for line in run.stderr.splitlines() if line.startswith("Failed")]
-    assert run.exit_code == 1
-    assert len(refused) == 2
-    assert "bilevel.tif: bool values are not intensities" in refused[0]
-    assert "cmyk.tif: SEPARATED pixels are not intensities" in refused[1]
-    results = [path.relative_to(tmp_path) for path in tmp_path.rglob("*.tif*")]
-    originals = sum(len(list(folder.rglob("*.tif*"))) for folder in folders)
-    assert len(results) == originals - len(refused) - 4 - 23  # two sets, each written once
-    for name in results:
-        assert_alike(next(f / name for f in folders if (f / name).exists()), tmp_path / name)
-
-
-def test_a_set_with_a_file_missing_is_refused(shared, tmp_path):
-    for number in 1, 2, 4, 5:
-        shutil.copy(
-            shared / "tiff" / "ome_multifile_master" / f"multifile-Z{number}.ome.tiff", tmp_path
-        )
-    with pytest.raises(InputError, match="1 of its 5 planes are missing"):
-        open_image(tmp_path / "multifile-Z1.ome.tiff")
