@@ -23,7 +23,8 @@ def folder(tmp_path, scene):
 
 
 def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".jsonl")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def test_the_main_job_needs_no_option(cli, folder, scene, tmp_path):
@@ -67,12 +68,45 @@ def test_results_and_models_are_kept_unless_overwritten(cli, folder):
     assert contents(out) == first
 
     (out / "dot.tif").unlink()
-    cli("denoise", folder, "-o", out, "--steps", 10)
+    run = cli("denoise", folder, "-o", out, "--steps", 10)
+    assert (run.exit_code, run.stderr.count("was made with other settings")) == (1, 2)
     assert contents(out).keys() - first.keys() == {"csu-fast/model-2.safetensors"}
     assert first.items() <= contents(out).items()
 
-    cli("denoise", folder, "-o", out, "--steps", 10, "--overwrite")
+    run = cli("denoise", folder, "-o", out, "--steps", 10, "--overwrite")
+    assert (run.exit_code, "Kept 1" in run.stderr, "Training" in run.stderr) == (0, True, False)
     assert contents(out)["a.tif"] != first["a.tif"]
+
+
+def test_a_file_that_joins_the_folder_is_done_alone_unless_overwritten(
+    cli, folder, scene, tmp_path
+):
+    call = "denoise", folder, "-o", tmp_path / "out", "--steps", 4
+    cli(*call)
+    tifffile.imwrite(folder / "late.tif", scene[0][50:150])
+    run = cli(*call)
+    assert (run.exit_code, "Wrote 1 " in run.stderr) == (0, True)
+    assert "Wrote 3 " in cli(*call, "--overwrite").stderr
+
+
+@pytest.mark.codecs
+def test_a_mixed_folder_gives_each_file_a_result_of_its_own(cli, tmp_path):
+    from PIL import Image
+
+    rng, folder, out = np.random.default_rng(0), tmp_path / "in", tmp_path / "out"
+    folder.mkdir()
+    Image.fromarray(rng.integers(99, size=(32, 32, 3), dtype="u1")).save(folder / "a.jpg")
+    Image.fromarray(rng.integers(999, size=(33, 31), dtype="u2")).save(folder / "a.jpg.png")
+    tifffile.imwrite(folder / "a.TIF", rng.random((32, 32, 2), "f4"))
+    np.save(folder / "a.npy", rng.integers(-99, 99, size=(3, 32, 32), dtype="i2"))
+    (folder / "gone.tif").symlink_to("nowhere")
+    (folder / "loop").symlink_to(folder)
+    run = cli("denoise", folder, "-o", out, "--steps", 8)
+    assert (run.exit_code, run.stderr.count("Failed"), "gone.tif" in run.stderr) == (1, 1, True)
+    names = {"a.jpg-2.png", "a.jpg.png", "a.TIF", "a.npy", "csu-fast/model.safetensors"}
+    assert contents(out).keys() == names
+    with Image.open(out / "a.jpg.png") as result:
+        assert result.size == (31, 33)
 
 
 @pytest.mark.parametrize(
@@ -124,9 +158,10 @@ def test_ctrl_c_in_mid_step_leaves_a_checkpoint(command, cli, folder, tmp_path, 
     (checkpoint,) = target.parent.iterdir()
     assert "a csu_fast checkpoint" in cli("info", checkpoint).stdout
 
-    assert cli(*call, *["--resume"] * (command == "train")).exit_code == 0
+    assert cli(*call).exit_code == 0
     assert len(steps) == 12
-    assert list(target.parent.iterdir()) == [target]
+    assert list(target.parent.glob("*.safetensors")) == [target]
+    assert (cli(*call).exit_code, len(steps)) == (0, 12)
     assert same_weights(csu_fast.load(target), csu_fast.train(folder, steps=12))
 
 

@@ -1,24 +1,23 @@
 """`csu-fast denoise`."""
 
+import dataclasses
+import hashlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
+from csu_fast import __version__
 from csu_fast.cli.job import Job, Request, check_writable, checking_the_call, find_inputs
+from csu_fast.cli.pipeline import Pipeline
+from csu_fast.cli.plan import check_destinations, plan_tasks
 from csu_fast.errors import InputError
 from csu_fast.inference.model import Model, load
 from csu_fast.inference.predictor import PredictionOptions
-from csu_fast.io.formats import FORMATS, Found, format_of, open_image
-from csu_fast.io.image_file import Result, replacing
-from csu_fast.io.series import Block
+from csu_fast.io.ledger import EXTRAS, Ledger
+from csu_fast.io.partials import clear_partials
 from csu_fast.training.job import TrainingJob
 from csu_fast.training.loop import Training
-from csu_fast.training.survey import Surveyed
-
-EXTRAS = "csu-fast"  # the folder, under the output, for all that is not a result
 
 
 def denoise_files(
@@ -44,24 +43,27 @@ def denoise_files(
         if any(given.resolve() == output.resolve() for given in inputs):
             raise InputError(output, "is an input; give the results a folder of their own")
         files = find_inputs(inputs, bayer, outside=output)
-        _check_destinations(files, output)
+        check_destinations(files, output)
         check_writable(output)
 
-    surveyed = job.survey(files, axes, bayer)
-    pending = [
-        found
-        for found in surveyed
-        if overwrite or not any(path.exists() for path in _destinations(found, output))
-    ]
-    if kept := len(surveyed) - len(pending):
-        job.say(f"Kept {kept} existing results; give --overwrite to replace them.")
-    if not pending:
+    if not (surveyed := job.survey(files, axes, bayer)):
         return job.exit_status
-    if denoiser is None:
-        denoiser = _learn(job, request.job(surveyed, job.device), output / EXTRAS, overwrite)
+    extras, ledger = output / EXTRAS, Ledger(output)
+    for folder in {extras, *extras.rglob("*/"), *(output / found.name.parent for found in files)}:
+        clear_partials(folder)
+    if model is None:
+        planned = request.job(surveyed, job.device)
+        source, fingerprint = request.identity(), planned.fingerprint
+    else:
+        source = fingerprint = _digest(model.read_bytes())
+    settings = [__version__, source, dataclasses.asdict(options), axes and axes.upper(), bayer]
+    recipe = {"settings": _digest(repr(settings).encode()), "model": fingerprint}
+    if not (tasks := plan_tasks(job, surveyed, ledger, options, recipe, overwrite)):
+        return job.exit_status
+    denoiser = denoiser or _learn(job, planned, extras, overwrite)
 
-    total = sum(one.pixels * one.plane_shape[0] for f in pending for one in surveyed[f].series)
-    done = written = 0
+    total = sum(one.pixels * one.plane_shape[0] for task in tasks for one in task.surveyed.series)
+    done = 0
     with job.progress("Denoising") as progress:
 
         def advance(values: int) -> None:
@@ -69,84 +71,28 @@ def denoise_files(
             done += values
             progress("", done / total)
 
-        for found in pending:
-            try:
-                _denoise_file(job, denoiser, options, found, surveyed[found], output, advance)
-                written += 1
-            except InputError as error:
-                job.fail(error)
-            except (OSError, ValueError, MemoryError) as error:
-                job.fail(InputError(found.path, f"its result cannot be written ({error})"))
+        pipeline = Pipeline(job, denoiser, options, ledger, advance)
+        pipeline.run(tasks)
     failed = f"; {len(job.failures)} failed" if job.failures else ""
-    job.say(f"Wrote {written} results to {output}{failed}.")
+    job.say(f"Wrote {pipeline.written} results to {output}{failed}.")
     return job.exit_status
 
 
-def _destinations(found: Found, output: Path) -> list[Path]:
-    """Where the result goes if it keeps its dtype, and if it is float32."""
-    return [output / name for name in format_of(found.path).result_names(found.name)]
-
-
-def _check_destinations(files: Sequence[Found], output: Path) -> None:
-    inputs = {found.path.resolve() for found in files}
-    writers: dict[Path, Found] = {}
-    for found in files:
-        if found.path.suffix.lower() not in FORMATS:
-            continue  # the survey names it
-        for destination in _destinations(found, output):
-            if destination.resolve() in inputs:
-                raise InputError(destination, "is an input, and a result would replace it")
-            if (other := writers.setdefault(destination, found)) != found:
-                raise InputError(destination, f"both {other.path} and {found.path} would go here")
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def _learn(job: Job, planned: TrainingJob, folder: Path, overwrite: bool) -> Model:
-    """Trains, unless this very job left a model. The models of other jobs are kept."""
-    training = Training(planned, on_error=job.fail)
-    for number in itertools.count(1):
-        target = folder / ("model.safetensors" if number == 1 else f"model-{number}.safetensors")
-        if overwrite or not target.exists():
-            break
-        try:
-            earlier = load(target, job.device)
-        except InputError:
-            continue
-        if earlier.config.get("fingerprint") == planned.fingerprint:
-            job.say(f"Using {target}, which was trained on these files with these settings.")
+    """Trains, unless this very job left a model. Those of other jobs stay, but for `overwrite`."""
+    checkpoint = folder / f"checkpoint-{planned.fingerprint}.safetensors"
+    for path in sorted(folder.glob("model*.safetensors")):
+        if earlier := job.finished_model(path, planned):
+            checkpoint.unlink(missing_ok=True)  # left if the run was killed just after it saved
             return earlier
-    training.checkpoint = folder / f"checkpoint-{planned.fingerprint}.safetensors"
-    if training.checkpoint.exists():
-        job.say(f"Continuing from {training.checkpoint}")
-        training.resume()
-    return job.train(training, target, "Run the same command to continue.")
-
-
-def _denoise_file(
-    job: Job,
-    model: Model,
-    options: PredictionOptions,
-    found: Found,
-    surveyed: Surveyed,
-    output: Path,
-    advance: Callable[[int], None],
-) -> None:
-    def counted(blocks: Iterator[Block]) -> Iterator[NDArray]:
-        for _, pixels in blocks:
-            advance(pixels.size)
-            yield pixels
-
-    with open_image(found.path, surveyed.axes, surveyed.bayer) as file:
-        results, widened = [], False
-        for series, summary in zip(file.series, surveyed.series, strict=True):
-            dtype = options.result_dtype(series, summary.calibration)
-            predictor = model.predictor(
-                series.name, series.plane_shape[0], series.dtype, summary.calibration, options
-            )
-            blocks = predictor.blocks(series, dtype)
-            results.append(Result(dtype, counted(blocks)))
-            widened |= dtype != series.dtype
-        target = _destinations(found, output)[widened]
-        with replacing(target) as temporary:
-            file.write(temporary, results)
-    if widened and options.dtype == "auto":
-        job.say(f"{target}: written as float32, since rounding would spoil it.")
+    numbered = (f"model-{number}.safetensors" for number in itertools.count(2))
+    targets = (folder / name for name in itertools.chain(["model.safetensors"], numbered))
+    target = next(path for path in targets if overwrite or not path.exists())
+    training = Training(planned, checkpoint, on_error=job.fail)
+    if checkpoint.exists():
+        job.resume(training, overwrite)
+    return job.train(training, target)

@@ -51,11 +51,7 @@ def _score_file(
     """The mean over its planes."""
     scores = []
     with open_image(result) as ours, open_image(reference) as theirs:
-        shapes = [
-            [(s.frame_count, s.group_count, *s.plane_shape) for s in f.series]
-            for f in (ours, theirs)
-        ]
-        if shapes[0] != shapes[1]:
+        if [one.layout for one in ours.series] != [one.layout for one in theirs.series]:
             raise InputError(result, f"does not have the shape of {reference}")
         for series, truth in zip(ours.series, theirs.series, strict=True):
             top = peak or _peak(truth)

@@ -1,6 +1,7 @@
 """What the commands share: messages, progress, surveying files and running the training."""
 
 import contextlib
+import dataclasses
 import os
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +15,9 @@ import torch
 
 from csu_fast.errors import InputError
 from csu_fast.inference.devices import describe_device, resolve_device
-from csu_fast.inference.model import Model
+from csu_fast.inference.model import Model, load
 from csu_fast.io.formats import FORMATS, Found, find_images, open_image, pair_files
+from csu_fast.io.ledger import stamp
 from csu_fast.training.config import configure
 from csu_fast.training.job import TrainingJob
 from csu_fast.training.loop import Training
@@ -57,6 +59,11 @@ class Request:
         self.given = [name for name, value in options.items() if value is not None]
         self.settings, self._targets, self._teacher = configure(**options)
 
+    def identity(self) -> str:
+        """Tells this request from others, whatever its inputs are."""
+        files = [Path(path) for path in (self._targets, self._teacher) if path is not None]
+        return f"{dataclasses.asdict(self.settings)} {stamp(files)}"
+
     def job(self, surveyed: dict[Found, Surveyed], device: torch.device) -> TrainingJob:
         with checking_the_call():
             sources = list(surveyed.values())
@@ -70,6 +77,7 @@ class Job:
     def __init__(self, device: str) -> None:
         self.device = resolve_device(device)
         self.failures: dict[object, str] = {}
+        self.companions: dict[Found, list[Path]] = {}  # the other files of each surveyed set
         # File names are text, never markup.
         self._console = rich.console.Console(
             stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
@@ -119,7 +127,12 @@ class Job:
             except InputError as error:
                 errors[found] = error
             else:
+                if file.left_out:
+                    self.say(
+                        f"{found.path}: leaving out what is no image: {', '.join(file.left_out)}"
+                    )
                 if file.companions:
+                    self.companions[found] = sorted(file.companions)
                     self.say(f"{found.path}: read as one with {len(file.companions)} other files")
         for found, failure in errors.items():
             if found.path.resolve() not in claimed:
@@ -128,13 +141,36 @@ class Job:
             found: one for found, one in surveyed.items() if found.path.resolve() not in claimed
         }
 
-    def train(self, training: Training, target: Path, how_to_resume: str) -> Model:
+    def finished_model(self, path: Path, planned: TrainingJob) -> Model | None:
+        """The model at `path`, if this very job made it."""
+        try:
+            model = load(path, self.device)
+        except InputError:
+            return None
+        if model.config.get("fingerprint") != planned.fingerprint:
+            return None
+        self.say(f"Using {path}, which was trained on these files with these settings.")
+        return model
+
+    def resume(self, training: Training, overwrite: bool) -> None:
+        """With `overwrite`, a checkpoint that is of no use gives way to a fresh start."""
+        try:
+            training.resume()
+        except InputError as error:
+            if not overwrite:
+                raise click.UsageError(f"{error}; give --overwrite to start again") from error
+        else:
+            self.say(f"Continuing from {training.checkpoint}")
+
+    def train(self, training: Training, target: Path) -> Model:
         assert training.checkpoint is not None
         try:
             with self.progress("Training") as training.progress:
                 model = training.run()
         except KeyboardInterrupt:
-            self.say(f"Saved a checkpoint to {training.checkpoint}. {how_to_resume}")
+            self.say(
+                f"Saved a checkpoint to {training.checkpoint}. Run the same command to continue."
+            )
             raise
         model.save(target)
         training.checkpoint.unlink(missing_ok=True)

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import click
+
 from csu_fast.cli.job import Job, Request, check_writable, checking_the_call, find_inputs
 from csu_fast.errors import InputError
+from csu_fast.io.partials import clear_partials
 from csu_fast.training.loop import Training
 
 
@@ -25,16 +28,19 @@ def train_model(
         check_writable(output.parent)
         if output.resolve() in {found.path.resolve() for found in files}:
             raise InputError(output, "is one of the inputs")
-        if output.exists() and not overwrite:
-            raise InputError(output, "exists; give --overwrite to replace it")
-        if checkpoint.exists() and not (resume or overwrite):
-            raise InputError(checkpoint, "exists; give --resume, or --overwrite to start again")
         if resume and not checkpoint.exists():
             raise InputError(checkpoint, "does not exist, so there is nothing to resume")
-    if surveyed := job.survey(files, axes, request.settings.bayer):
-        training = Training(request.job(surveyed, job.device), checkpoint, on_error=job.fail)
-        if resume:
-            with checking_the_call():
-                training.resume()
-        job.train(training, output, "Add --resume to continue.")
+    if not (surveyed := job.survey(files, axes, request.settings.bayer)):
+        return job.exit_status
+    clear_partials(output.parent)
+    planned = request.job(surveyed, job.device)
+    if output.exists():
+        if job.finished_model(output, planned):
+            return job.exit_status
+        if not overwrite:
+            raise click.UsageError(f"{output}: exists; give --overwrite to replace it")
+    training = Training(planned, checkpoint, on_error=job.fail)
+    if checkpoint.exists():
+        job.resume(training, overwrite and not resume)
+    job.train(training, output)
     return job.exit_status
