@@ -37,8 +37,8 @@ def _acquisition(image: Any, letters: dict[str, str]) -> Acquisition:
             **{own[axis]: at for axis, at in start.items() if own[axis] not in in_frame}
         )
 
-    steps = {axis: ome.step_of(places) for axis, places in image.coords.items()}
-    microns = {letters[a]: 1e6 * step for a, step in steps.items() if a in ("X", "Y", "Z")}
+    steps = {axis: ome.step_of(places) for axis, places in image.coords.items() if axis in "XYZT"}
+    microns = {letters[a]: 1e6 * step for a, step in steps.items() if a != "T"}
     if own.get("C") in _WAVELENGTHS:
         names = [f"{1e9 * metres:g} nm" for metres in image.coords.get(own["C"], [])]
     else:

@@ -27,11 +27,13 @@ class MrcFile(ImageFile):
         super().__init__(path, axes)
         # Not mrcfile's reader, which insists on marks that many acquisition programs leave out,
         # or else allocates whatever a bad header claims.
-        stored = np.fromfile(path, HEADER_DTYPE, 1)
-        if not stored.size:
+        with path.open("rb") as file:
+            data = file.read(HEADER_DTYPE.itemsize)
+        if len(data) < HEADER_DTYPE.itemsize:
             raise InputError(path, "is cut short")
-        self._byte_order: Any = ">" if stored["machst"][0, 0] == _BIG_ENDIAN_STAMP else "<"
-        header: Any = stored.view(HEADER_DTYPE.newbyteorder(self._byte_order), np.recarray)
+        stamp = np.frombuffer(data, HEADER_DTYPE)["machst"][0, 0]
+        self._byte_order: Any = ">" if stamp == _BIG_ENDIAN_STAMP else "<"
+        header: Any = np.rec.fromstring(data, HEADER_DTYPE.newbyteorder(self._byte_order))
         self._header = header = header.reshape(())
         shape, dtype = utils.data_shape_from_header(header), utils.data_dtype_from_header(header)
         offset = header.nbytes + int(header.nsymbt)

@@ -15,7 +15,7 @@ class NpyFile(ImageFile):
         super().__init__(path, axes)
         mapped = np.lib.format.open_memmap(path, "r")  # which refuses pickled objects
         self._byte_order = mapped.dtype.byteorder
-        order = "F" if np.isfortran(mapped) else "C"
+        order = "C" if mapped.flags.c_contiguous else "F"
         array = MappedArray(path, mapped.offset, mapped.shape, mapped.dtype, order)  # type: ignore[arg-type]
         self.series = [self._series_of(array, axes)]
 

@@ -102,8 +102,9 @@ class ZarrFolder(ImageFile):
 
 
 def _cached_chunks(array: Any) -> Index:
-    """Its own chunks, made shallower until the cache can hold a whole layer of them."""
-    *depths, rows, columns = map(min, array.chunks, array.shape)
+    """Whole chunks across, but no deeper than lets the cache hold a layer of them."""
+    depths = list(map(min, array.chunks[:-2], array.shape))
+    rows, columns = (n * math.ceil(_CHUNK_SIDE / n) for n in array.chunks[-2:])  # each read is dear
     plane_bytes = math.prod(array.shape[-2:]) * array.dtype.itemsize
     while math.prod(depths) > 1 and math.prod(depths) * plane_bytes > CACHE_BYTES // 2:
         deepest = depths.index(max(depths))

@@ -1,9 +1,7 @@
 """TIFF in its many flavours."""
 
 import contextlib
-import contextvars
 import dataclasses
-import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,7 +15,8 @@ from csu_fast.io.image_file import ImageFile, Result, with_suffix_added
 from csu_fast.io.palette import is_display_lut
 from csu_fast.io.series import Series
 from csu_fast.io.streams import runs_of
-from csu_fast.io.tiff_description import describe_results, is_preview
+from csu_fast.io.tiff_damage import refusing_damage
+from csu_fast.io.tiff_description import Description, describe_results, is_preview
 from csu_fast.io.tiff_pixels import TiffPixels
 from csu_fast.io.tiff_writer import Contents, write_like
 
@@ -28,28 +27,6 @@ _INTENSITIES = (
     PHOTOMETRIC.YCBCR,
     PHOTOMETRIC.SEPARATED,
 )
-_reports: contextvars.ContextVar[list[str]] = contextvars.ContextVar("reports")
-
-
-def _collect(record: logging.LogRecord) -> bool:
-    if (reports := _reports.get(None)) is None:
-        return True
-    message = record.getMessage()
-    if record.levelno >= logging.ERROR and "TiffTag" not in message:
-        reports.append(message.rpartition("> ")[2])
-    return False
-
-
-@contextlib.contextmanager
-def _damage_reports() -> Iterator[list[str]]:
-    """tifffile logs a broken page chain or series, then carries on with what is left of it."""
-    tifffile.logger().addFilter(_collect)
-    token = _reports.set([])
-    try:
-        with np.errstate(all="ignore"):  # vendors write 0/0 for what they do not know
-            yield _reports.get()
-    finally:
-        _reports.reset(token)
 
 
 def _why_not_intensities(stored: TiffPageSeries) -> str | None:
@@ -88,30 +65,42 @@ class TiffFile(ImageFile):
 
     def __init__(self, path: Path, axes: str | None) -> None:
         super().__init__(path, axes)
-        with contextlib.ExitStack() as opened, _damage_reports() as damage:
-            self._tiff = opened.enter_context(tifffile.TiffFile(path))
-            xml = self._tiff.ome_metadata
-            if companion := xml and "BinaryOnly" in xml and ome.companion_of(xml, path.parent):
-                whole = tifffile.TiffFile(path, omexml=companion.read_text("utf-8"))
-                opened.pop_all().close()
-                self._tiff, self.companions = (
-                    opened.enter_context(whole),
-                    frozenset([companion.resolve()]),
-                )
-            self._levels = [levels for one in self._tiff.series for levels in _pyramids(one)]
-            self._stored = [levels[0] for levels in self._levels]
-            self._pixels = [TiffPixels(path, one, self._cache) for one in self._stored]
-            if damage or not self._stored:
-                raise InputError(path, f"is damaged or cut short ({[*damage, 'no image'][0]})")
+        with contextlib.ExitStack() as opened:
+            with refusing_damage(path):
+                self._tiff = opened.enter_context(self._open())
+                self._levels = [levels for one in self._tiff.series for levels in _pyramids(one)]
+                self._stored = [levels[0] for levels in self._levels]
+                self._pixels = [TiffPixels(path, one, self._cache) for one in self._stored]
+                self._check_whole()
+                # Metadata that cannot be carried over should show now, not after the training.
+                self._descriptions([stored.dtype for stored in self._stored])
+                self._denoised = self._intensity_images()
             files = {file.resolve() for one in self._pixels for file in one.files.values()}
             self.companions |= files - {path.resolve()}
-            self._denoised = self._intensity_images()
-            self.series = [self._describe(number, axes) for number in self._denoised]
-            # Metadata that cannot be carried over should show now, not after the training.
-            describe_results(
-                self._tiff, self._stored, [s.dtype for s in self._stored], self._always_ome
-            )
+            self.series = [self._series(number, axes) for number in self._denoised]
             opened.pop_all()
+
+    def _open(self) -> tifffile.TiffFile:
+        tiff = tifffile.TiffFile(self.path)
+        if "BinaryOnly" not in (xml := tiff.ome_metadata or ""):
+            return tiff
+        tiff.close()
+        if (companion := ome.companion_of(xml, self.path.parent)) is None:
+            return tifffile.TiffFile(self.path)
+        self.companions = frozenset([companion.resolve()])
+        return tifffile.TiffFile(self.path, omexml=companion.read_text("utf-8"))
+
+    def _check_whole(self) -> None:
+        if not self._stored:
+            raise InputError(self.path, "is damaged or cut short: it holds no image")
+        # tifffile reads an ImageJ stack that does not add up as a plain file.
+        if self._stored[0].kind in ("generic", "uniform") and self._tiff.imagej_metadata:
+            stated, found = self._tiff.imagej_metadata.get("images", 1), len(self._tiff.pages)
+            if found < stated:
+                raise InputError(self.path, f"is cut short: it has {found} of its {stated} planes")
+
+    def _descriptions(self, dtypes: Sequence[np.dtype]) -> list[Description]:
+        return describe_results(self._tiff, self._stored, dtypes, self._always_ome)
 
     def _intensity_images(self) -> list[int]:
         reasons = [_why_not_intensities(stored) for stored in self._stored]
@@ -121,7 +110,7 @@ class TiffFile(ImageFile):
             return chosen
         raise InputError(self.path, next(filter(None, reasons)))
 
-    def _describe(self, number: int, axes: str | None) -> Series:
+    def _series(self, number: int, axes: str | None) -> Series:
         stored = self._stored[number]
         # Of a bare array, tifffile's tags take any 3 or 4 frames for colour.
         is_bare = (
@@ -139,9 +128,8 @@ class TiffFile(ImageFile):
         runs = [self._untouched(number) for number in range(len(dtypes))]
         for number, series, result in zip(self._denoised, self.series, results, strict=True):
             dtypes[number], runs[number] = result.dtype, runs_of(series, result, target.parent)
-        with _damage_reports():
-            described = describe_results(self._tiff, self._stored, dtypes, self._always_ome)
-            contents = list(map(Contents, self._levels, dtypes, runs, described))
+        with refusing_damage(self.path):
+            contents = list(map(Contents, self._levels, dtypes, runs, self._descriptions(dtypes)))
             write_like(target, contents, self._tiff.byteorder)
 
     def _untouched(self, number: int) -> Iterator[np.ndarray]:

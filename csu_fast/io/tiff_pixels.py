@@ -13,6 +13,7 @@ from tifffile import TiffFrame, TiffPage, TiffPageSeries
 from csu_fast.errors import InputError
 from csu_fast.io.lazy import ChunkCache, ChunkedArray, MappedArray
 from csu_fast.io.series import Index, check_size
+from csu_fast.io.tiff_damage import refusing_damage
 
 _LEAST_CHUNK_VALUES = 2**18  # thin strips are decoded several at a time
 
@@ -42,7 +43,7 @@ class _EncodedPage:
         grid = _grid(self.shaped, self.segment_shape)
         count = self.strips_per_chunk
         parts = []
-        with self.path.open("rb") as file:
+        with self.path.open("rb") as file, refusing_damage(self.path):
             for row in range(y * count, min((y + 1) * count, grid[2])):
                 number = ((layer * grid[1] + z) * grid[2] + row) * grid[3] + x
                 offset, length = map(int, self.segments[number])

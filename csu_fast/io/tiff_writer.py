@@ -160,7 +160,9 @@ def _page_options(stored: TiffPageSeries, dtype: np.dtype, is_imagej: bool) -> d
     else:
         kept += ["ColorMap"]  # ImageJ shows any grey type through it
     options["extratags"] = [page.tags[name].astuple() for name in kept if name in page.tags]
-    if page.samplesperpixel > 1:
+    if stored.kind == "lsm" and page.samplesperpixel > 1 and "S" not in stored.axes:
+        options["photometric"] = PHOTOMETRIC.MINISBLACK  # its channels become pages of their own
+    elif page.samplesperpixel > 1:
         extra = [min(int(kind), EXTRASAMPLE.UNASSALPHA) for kind in page.extrasamples]
         options |= {"planarconfig": page.planarconfig, "extrasamples": extra or None}
     elif stored.shape[-2:] == page.shape[-2:]:  # or a width of 1 would be taken for a sample

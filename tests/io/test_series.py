@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from csu_fast import InputError
@@ -67,6 +67,7 @@ SAVERS = {
 @given(images(), band_values, st.sampled_from([None, "f4"]))
 def test_any_array_is_read_and_written_in_any_bands(name, image, values, dtype):
     array, axes = image
+    assume(array.size > 1)  # tifffile cannot read back one pixel with many axes
     with tempfile.TemporaryDirectory() as folder, mock.patch(BAND_VALUES, values):
         SAVERS[name](path := Path(folder, name), array)
         window = 0, 0, slice(array.shape[axes.index("Y")] // 2, 99), slice(0, 19)

@@ -1,6 +1,7 @@
 """Every form of TIFF keeps what it holds besides its intensities."""
 
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -199,6 +200,45 @@ def test_a_metamorph_stack_keeps_its_calibration(tmp_path):
     stated = ome_pixels(result)[0]
     assert [stated[key] for key in ("SizeZ", "PhysicalSizeX", "PhysicalSizeZ")] == [3, 0.25, 0.5]
     assert np.array_equal(tifffile.imread(result), noise(planes, 20, 30) // 2)
+
+
+def test_ome_xml_that_is_cut_off_is_not_passed_over(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", noise(2, 5, 20, 30), ome=True)
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(InputError, match="cut short"):
+        open_image(path)
+
+
+@pytest.mark.parametrize("compression", [None, "lzw"])
+def test_an_lsm_becomes_ome_tiff_with_its_channels_and_voxel_size(compression, tmp_path):
+    stack, info = noise(4, 3, 20, 30), np.zeros((), tifffile.TIFF.CZ_LSMINFO)
+    stated = {"MagicNumber": 67127628, "StructureSize": info.nbytes, "ThumbnailX": 8}
+    stated |= {"DimensionX": 30, "DimensionY": 20, "DimensionZ": 4, "DimensionChannels": 3}
+    stated |= {"DimensionTime": 1, "ThumbnailY": 8, "VoxelSizeX": 2e-7, "VoxelSizeZ": 1e-6}
+    for name, value in stated.items():
+        info[name] = value
+    options = {"planarconfig": "separate", "metadata": None}
+    with tifffile.TiffWriter(tmp_path / "a.lsm") as writer:
+        for plane in stack:
+            tags = [(34412, 1, info.nbytes, info.tobytes(), True)]
+            writer.write(
+                plane, photometric="rgb", extratags=tags, compression=compression, **options
+            )
+            writer.write(noise(3, 8, 8, dtype="u1"), photometric="rgb", subfiletype=1, **options)
+    result = halved(tmp_path / "a.lsm")
+    with tifffile.TiffFile(result) as after:
+        assert (after.series[0].axes, after.pages[0].shape) == ("ZCYX", (20, 30))
+        assert np.array_equal(after.asarray(), stack // 2)
+        assert np.array_equal(after.asarray(series=1)[3], noise(3, 8, 8, dtype="u1"))
+    voxel = [ome_pixels(result)[0][f"PhysicalSize{axis}"] for axis in "XZ"]
+    assert voxel == pytest.approx([0.2, 1])
+
+
+def test_a_strip_that_decodes_short_is_refused(tmp_path):
+    short = iter([zlib.compress(bytes(100))])
+    tifffile.imwrite(tmp_path / "a.tif", short, shape=(32, 32), dtype="u1", compression="zlib")
+    with pytest.raises(InputError, match=r"a\.tif"):
+        pixels(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize("side", [30_000, 10**9])
