@@ -37,7 +37,7 @@ gpu-check:
 
 # Where there is an nvcc, the CUDA kernels must compile: for the GPU at hand, or else for sm_90.
 .venv/.installed: .venv/.requirements pyproject.toml setup.py CMakeLists.txt $(NATIVE_SOURCES)
-	PATH="$(CURDIR)/$(BIN):$$PATH" CSU_FAST_BUILD_DIR=build/native \
+	PATH="$(CURDIR)/$(BIN):$$PATH" CSU_FAST_BUILD_DIR=build/native CSU_FAST_NATIVE=1 \
 	CSU_FAST_CUDA=$(if $(shell command -v nvcc),1,0) \
 	CSU_FAST_CUDA_ARCH=$(if $(shell nvidia-smi -L 2>/dev/null),native,sm_90) \
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .

@@ -1,5 +1,7 @@
 """Builds the native modules with CMake. They do not link libtorch, so torch is not needed here.
 
+CSU_FAST_NATIVE     1: the CPU modules must build. 0: build no module. Unset: on Linux, try them,
+                    and fall back on the PyTorch references.
 CSU_FAST_CUDA       1: the CUDA module must build. 0: skip it. Unset: build it if nvcc is found.
 CSU_FAST_CUDA_ARCH  nvcc's -arch value. Default: all-major, which includes PTX for newer cards.
 CSU_FAST_BUILD_DIR  where to keep object files between builds.
@@ -18,18 +20,23 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
 ROOT = Path(__file__).resolve().parent
+WANT_NATIVE = os.environ.get("CSU_FAST_NATIVE", None if sys.platform == "linux" else "0")
 WANT_CUDA = os.environ.get("CSU_FAST_CUDA")
 NVCC = shutil.which(os.environ.get("CUDACXX", "nvcc"))
 
 
 def extensions() -> list[Extension]:
+    if WANT_NATIVE == "0":
+        return []
     backends = ["baseline"]
     if platform.machine().lower() in ("x86_64", "amd64"):
         backends += ["avx2", "avx512"]
     if WANT_CUDA == "1" or (NVCC and WANT_CUDA != "0"):
         backends.append("cuda")
     return [
-        Extension(f"csu_fast._{name}", [], optional=name == "cuda" and WANT_CUDA != "1")
+        Extension(
+            f"csu_fast._{name}", [], optional=(WANT_CUDA if name == "cuda" else WANT_NATIVE) != "1"
+        )
         for name in backends
     ]
 
@@ -41,6 +48,10 @@ class CMakeBuild(build_ext):
         backend = ext.name.removeprefix("csu_fast._")
         folder = Path(os.environ.get("CSU_FAST_BUILD_DIR", self.build_temp), backend)
         target = Path(self.get_ext_fullpath(ext.name))
+        # The baseline module says which instruction sets the processor has.
+        baseline = Path(self.get_ext_fullpath("csu_fast._baseline"))
+        if backend.startswith("avx") and not baseline.exists():
+            raise CompileError(f"the {backend} kernels need the baseline ones")
         options = {
             "CSU_FAST_BACKEND": backend,
             "CMAKE_BUILD_TYPE": "Release",
@@ -54,7 +65,7 @@ class CMakeBuild(build_ext):
         try:
             subprocess.run(["cmake", "-G", "Ninja", "-S", ROOT, "-B", folder, *defines], check=True)
             subprocess.run(["cmake", "--build", folder], check=True)
-        except subprocess.CalledProcessError as error:
+        except (OSError, subprocess.CalledProcessError) as error:
             raise CompileError(f"the {backend} kernels did not build") from error
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(folder / target.name, target)

@@ -1,8 +1,10 @@
 """Installs the package as users do, outside the checkout, and runs its main job there."""
 
+import os
 import re
 import shutil
 import sys
+import sysconfig
 import zipfile
 
 import pytest
@@ -10,6 +12,9 @@ import pytest
 from tests.helpers import ROOT, run
 
 pytestmark = pytest.mark.packaging
+
+NO_COMPILER = {"PATH": sysconfig.get_path("scripts"), "CXX": "c++"}  # CMake, but no c++ to find
+BUILD_WHEEL = ["-m", "build", "--wheel", "--no-isolation"]
 
 
 @pytest.fixture
@@ -26,15 +31,18 @@ def source(tmp_path):
     return copy
 
 
+def run_installed(folder, *arguments):
+    """-S turns off the editable install, which would lend its kernels to a copy that has none."""
+    path = os.pathsep.join([str(folder / "site"), sysconfig.get_path("platlib")])
+    script = folder / "site" / "bin" / "csu-fast"
+    return run(sys.executable, "-S", script, *arguments, cwd=folder, PYTHONPATH=path)
+
+
 def assert_runs_its_main_job(requirement, folder, **environment):
     site = folder / "site"
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-cache-dir", "--target", site]
     run(*pip, requirement, cwd=folder, **environment)
-    probe = "import csu_fast._baseline as kernels; print(kernels.__file__)"
-    assert run(sys.executable, "-c", probe, cwd=folder, PYTHONPATH=str(site)).startswith(str(site))
-    scores = run(
-        site / "bin" / "csu-fast", "demo", "--steps", 150, cwd=folder, PYTHONPATH=str(site)
-    )
+    scores = run_installed(folder, "demo", "--steps", 150)
     pairs = re.findall(r"([\d.]+) dB before, ([\d.]+) dB after", scores)
     assert len(pairs) == 4
     assert all(float(after) > float(before) + 4 for before, after in pairs)
@@ -44,13 +52,53 @@ def assert_runs_its_main_job(requirement, folder, **environment):
 def test_a_wheel_built_from_the_source_archive(source, tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source, CSU_FAST_CUDA_ARCH="sm_90")
     (wheel,) = tmp_path.glob("*.whl")
-    assert "csu_fast/training/presets/paper-grey.toml" in zipfile.ZipFile(wheel).namelist()
+    tracked = run("git", "ls-files", "csu_fast", cwd=source).splitlines()
+    assert set(tracked) <= set(zipfile.ZipFile(wheel).namelist())
     assert not any("gomp" in name for name in zipfile.ZipFile(wheel).namelist())
     assert ("_cuda" in assert_runs_its_main_job(wheel, tmp_path)) == bool(shutil.which("nvcc"))
+    assert "back end baseline: available" in run_installed(tmp_path, "info")
 
 
 def test_a_git_url_even_when_the_cuda_build_fails(source, tmp_path):
     built = assert_runs_its_main_job(
         f"git+file://{source}", tmp_path, CUDACXX=shutil.which("false")
     )
+    assert "_baseline" in built
     assert "_cuda" not in built
+
+
+def test_with_no_compiler_it_runs_on_the_references(source, tmp_path):
+    assert assert_runs_its_main_job(source, tmp_path, **NO_COMPILER) == []
+    info = run_installed(tmp_path, "info")
+    assert re.search(r"device: cpu .*reference", info)
+    assert "back end baseline: not built" in info
+
+
+def test_kernels_that_were_asked_for_must_build(source):
+    with pytest.raises(AssertionError, match="the baseline kernels did not build"):
+        run(sys.executable, *BUILD_WHEEL, cwd=source, CSU_FAST_NATIVE="1", **NO_COMPILER)
+
+
+def test_the_wheel_for_other_systems_is_pure(source):
+    run(sys.executable, *BUILD_WHEEL, cwd=source, CSU_FAST_NATIVE="0")
+    (wheel,) = (source / "dist").iterdir()
+    assert wheel.name.endswith("-py3-none-any.whl")
+
+
+def test_cibuildwheel_accepts_its_configuration():
+    listing = ["--print-build-identifiers", "--platform", "linux", "--archs", "all"]
+    builds = run(sys.executable, "-m", "cibuildwheel", *listing, cwd=ROOT).split()
+    assert {"cp311-manylinux_x86_64", "cp314-manylinux_aarch64"} <= set(builds)
+
+
+def test_help_imports_only_click_and_the_standard_library():
+    probe = """
+import sys
+before = set(sys.modules)
+from csu_fast.cli import main
+for command in [], *([name] for name in main.commands):
+    main([*command, "--help"], standalone_mode=False)
+print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+"""
+    imported = run(sys.executable, "-c", probe, cwd=ROOT).splitlines()[-1]
+    assert set(imported.split()) == {"click", "csu_fast"}
