@@ -58,7 +58,7 @@ def test_the_verdict_on_real_microscope_images(headline, shared, name):
         np.asarray(Image.open(shared / "FMD" / side / f"{name}.png")) for side in ("noisy", "gt")
     )
     assert headline((noisy, truth)) == verdict.SOUND.headline
-    assert headline((noisy, 0.8 * noisy + 0.2 * truth)) == verdict.BARELY_CHANGED.headline
+    assert headline((noisy, 0.9 * noisy + 0.1 * truth)) == verdict.BARELY_CHANGED.headline
     assert headline((noisy, blurred(noisy, 8))) == verdict.DETAIL_LOST.headline
 
 

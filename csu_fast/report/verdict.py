@@ -28,7 +28,7 @@ BARELY_CHANGED = Verdict(
     "Hardly anything was removed",
     "The result is nearly the same as the input. That is right if the input was already clean."
     " If it still looks grainy, train for longer, and use the camera's own files if these were"
-    " resized, compressed or filtered: noise that is smeared over several pixels passes for detail.",
+    " resized, compressed or filtered: noise smeared over several pixels passes for detail.",
 )
 NOT_JUDGED = Verdict(
     "doubtful",
