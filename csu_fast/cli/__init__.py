@@ -11,6 +11,7 @@ from csu_fast.errors import InputError, TrainingError
 
 _INTERRUPTED = 130
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 _EXISTING = click.Path(exists=True, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -44,6 +45,9 @@ def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return apply
 
 
+_white_option = click.option(
+    "--white", type=float, help="The value of white, for a model of a fixed scale."
+)
 _budget_options = _options(
     click.option("--time", "seconds", type=float, help="Seconds of training, all stages together."),
     click.option("--steps", type=int, help="Steps of training. The default suits the data."),
@@ -86,7 +90,7 @@ _training_options = _options(
     help="same, float32, or auto: the same unless rounding would spoil the result.",
 )
 @click.option("--ensemble", default="none", show_default=True, help="none, or flips: 8 passes.")
-@click.option("--white", type=float, help="The value of white, for a model of a fixed scale.")
+@_white_option
 def denoise(**options: Any) -> None:
     """Learn from noisy image files or folders, then denoise them."""
     from csu_fast.cli.denoise import denoise_files
@@ -95,13 +99,7 @@ def denoise(**options: Any) -> None:
 
 
 @main.command()
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The model file to write.",
-)
+@click.option("-o", "--output", required=True, type=_NEW_FILE, help="The model file to write.")
 @_training_options
 @click.option("--resume", is_flag=True, help="Continue from the checkpoint that Ctrl-C left.")
 def train(**options: Any) -> None:
@@ -129,6 +127,30 @@ def evaluate(**options: Any) -> None:
     from csu_fast.cli.evaluate import evaluate_files
 
     raise SystemExit(evaluate_files(**options))
+
+
+@main.command()
+@click.argument("model", type=_FILE)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=_NEW_FILE,
+    help="NAME.onnx, or NAME.zip for a BioImage.IO package.",
+)
+@click.option(
+    "--like",
+    type=_EXISTING,
+    help="Keep this image's offset and noise level. By default the export measures each input.",
+)
+@_white_option
+@click.option("--kind", help="grey or colour, for a model that learnt both.")
+@click.option("--overwrite", is_flag=True, help="Replace an existing file.")
+def export(**options: Any) -> None:
+    """Write a model for other programs: raw intensities in, raw intensities out."""
+    from csu_fast.cli.export import export_model
+
+    export_model(**options)
 
 
 @main.command()

@@ -1,0 +1,25 @@
+"""`csu-fast export`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from csu_fast.cli.job import check_writable, checking_the_call
+from csu_fast.errors import InputError
+from csu_fast.inference.model import load
+
+
+def export_model(model: Path, output: Path, overwrite: bool, **options: Any) -> None:
+    try:
+        from csu_fast.export import export
+    except ImportError as error:
+        raise click.ClickException(str(error)) from error
+    with checking_the_call():
+        check_writable(output.parent)
+        if output.resolve() == model.resolve():
+            raise InputError(output, "is the model itself")
+        if output.exists() and not overwrite:
+            raise InputError(output, "exists; give --overwrite to replace it")
+        export(load(model, "cpu"), output, **options)
+    click.echo(f"Wrote {output}", err=True)
