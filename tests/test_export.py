@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+from csu_fast.noise.stacks import CONTEXT
 
 import csu_fast
 from csu_fast.export import export, portable
 from csu_fast.networks import DnCNN, UNet
 from csu_fast.noise.synthesis import generate_scene, photograph
 from tests.helpers import ROOT, rms, run
+from tests.random_models import random_model
 
 
 def run_onnx(file, images):
@@ -27,14 +29,6 @@ def assert_alike(result, expected, noisy, share=1e-3):
     """To within a share of what was removed."""
     assert result.shape == expected.shape
     assert rms(result - expected) < share * rms(noisy - expected)
-
-
-def untrained(*networks, **config):
-    """A model with random weights, which changes an image as much as a trained one."""
-    with torch.no_grad():
-        for parameter in (p for network in networks for p in network.parameters()):
-            parameter.normal_(0, 0.1)
-    return csu_fast.Model(networks, config, [], torch.device("cpu"))
 
 
 def test_onnx_takes_any_size_and_scale(cli, model, model_file, scene, tmp_path):
@@ -85,7 +79,7 @@ def test_a_package_with_an_images_scale_has_no_seams(cli, model, model_file, sce
 
 
 def test_a_package_of_the_colour_network(scene, tmp_path):
-    model = untrained(UNet(1), UNet(3))
+    model = random_model(grey=UNet(1), colour=UNet(3))
     with pytest.raises(ValueError, match="--kind must be grey or colour"):
         export(model, tmp_path / "model.zip")
     export(model, tmp_path / "model.zip", kind="colour")
@@ -95,9 +89,20 @@ def test_a_package_of_the_colour_network(scene, tmp_path):
     assert_alike(result[0], model.predict(noisy, axes="SYX"), noisy)
 
 
+def test_a_package_for_stacks(scene, tmp_path):
+    network = UNet(1, context=len(CONTEXT))
+    model = random_model({"keeps_mean": True}, **{"grey-stack": network})
+    export(model, tmp_path / "model.zip")
+    assert passes_bioimageio_test(tmp_path / "model.zip")
+    weights = zipfile.ZipFile(tmp_path / "model.zip").read("weights.onnx")
+    for planes in 1, 2, 7:
+        noisy = np.random.default_rng(0).normal(scene[1][:75, :90], 20, (planes, 75, 90))
+        assert_alike(run_onnx(weights, noisy[None, None])[0, 0], model.predict(noisy), noisy)
+
+
 def test_published_weights(cli, scene, tmp_path):
     weights, file = tmp_path / "dncnn.pth", tmp_path / "dncnn.onnx"
-    layers = untrained(DnCNN(1, depth=3, width=8)).networks["grey"].layers
+    layers = random_model(grey=DnCNN(1, depth=3, width=8)).networks["grey"].layers
     torch.save({f"dncnn.{key}": value for key, value in layers.state_dict().items()}, weights)
     assert "give --white or --like" in cli("export", weights, "-o", file).stderr
     assert cli("export", weights, "-o", file, "--white", 4095).exit_code == 0
@@ -109,16 +114,18 @@ def test_published_weights(cli, scene, tmp_path):
 def test_an_export_that_differs_from_its_model_is_not_written(monkeypatch, scene, tmp_path):
     monkeypatch.setattr(portable, "NOISE_AFTER_SCALING", 1)
     with pytest.raises(ValueError, match="differs from the model"):
-        export(untrained(DnCNN(1, depth=2, width=4, bias=True)), tmp_path / "model.onnx")
+        export(random_model(grey=DnCNN(1, depth=2, width=4, bias=True)), tmp_path / "model.onnx")
     assert list(tmp_path.iterdir()) == []
 
 
 def test_refusals_give_their_cause(cli, model, model_file, scene, tmp_path):
     file = tmp_path / "model.onnx"
     for cause, refused, options in (
-        ("Bayer", untrained(UNet(4)), {}),
-        ("train a student", untrained(UNet(1), readout="b2ub"), {}),
-        ("one grey image", model, {"like": np.stack([scene[0]] * 3, axis=2)}),
+        ("Bayer", random_model(raw=UNet(4)), {}),
+        ("train a student", random_model({"readout": "b2ub"}, grey=UNet(1)), {}),
+        ("correlated", random_model(**{"grey-correlated": UNet(1)}), {}),
+        ("several channels", model, {"like": np.stack([scene[0]] * 2, axis=2)}),
+        ("--like is colour", model, {"like": np.stack([scene[0]] * 3, axis=2)}),
         ("no noise", model, {"like": np.ones((9, 9))}),
     ):
         with pytest.raises(ValueError, match=cause):

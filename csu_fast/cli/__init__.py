@@ -144,7 +144,7 @@ def evaluate(**options: Any) -> None:
     help="Keep this image's offset and noise level. By default the export measures each input.",
 )
 @_white_option
-@click.option("--kind", help="grey or colour, for a model that learnt both.")
+@click.option("--kind", help="Which network, such as grey or colour, if the model has several.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing file.")
 def export(**options: Any) -> None:
     """Write a model for other programs: raw intensities in, raw intensities out."""

@@ -14,6 +14,8 @@ from csu_fast import __version__
 from csu_fast.export.onnx_file import OPSET, onnx_bytes
 from csu_fast.export.portable import Example, Portable
 from csu_fast.inference.tiling import round_up
+from csu_fast.networks.base import WHOLE_IMAGE
+from csu_fast.noise.stacks import CONTEXT
 
 _README = """# csu_fast denoiser
 
@@ -64,15 +66,22 @@ def _describe(
 ) -> dict[str, object]:
     network = portable.network
     names = ["intensity"] if network.channels == 1 else ["red", "green", "blue"]
-    leading = [{"type": "batch"}, {"type": "channel", "channel_names": names}]
-    # Tiles that start on the network's grid give the result of the whole image.
-    halo = round_up(network.halo, network.alignment)
-    size = {"min": 2 * halo + network.alignment, "step": network.alignment}
-    inputs = [{"type": "space", "id": axis, "size": size} for axis in "yx"]
-    outputs = [
-        {"type": "space", "id": axis, "size": {"tensor_id": "noisy", "axis_id": axis}, "halo": halo}
-        for axis in "yx"
+    leading: list[dict[str, object]] = [
+        {"type": "batch"},
+        {"type": "channel", "channel_names": names},
     ]
+    inputs, outputs = [*leading], [*leading]
+    # Tiles that start on the network's grid give the result of the whole image.
+    halo = 0 if network.halo == WHOLE_IMAGE else round_up(network.halo, network.alignment)
+    spaces = {"z": (max(CONTEXT), 1)} if network.context else {}
+    spaces |= dict.fromkeys("yx", (halo, network.alignment))
+    for axis, (reach, step) in spaces.items():
+        size = {"min": max(2 * reach, 2) + step, "step": step}
+        same = {"tensor_id": "noisy", "axis_id": axis}
+        inputs.append({"type": "space", "id": axis, "size": size})
+        outputs.append(
+            {"type": "space", "id": axis, "size": same} | ({"halo": reach} if reach else {})
+        )
     tolerance = {"absolute_tolerance": example.tolerance, "relative_tolerance": 0}
     return {
         "type": "model",
@@ -81,10 +90,8 @@ def _describe(
         "description": "Removes noise. Takes and gives raw intensities.",
         "documentation": sources["README.md"],
         "tags": ["denoising"],
-        "inputs": [{"id": "noisy", "axes": leading + inputs, "test_tensor": sources["noisy.npy"]}],
-        "outputs": [
-            {"id": "denoised", "axes": leading + outputs, "test_tensor": sources["denoised.npy"]}
-        ],
+        "inputs": [{"id": "noisy", "axes": inputs, "test_tensor": sources["noisy.npy"]}],
+        "outputs": [{"id": "denoised", "axes": outputs, "test_tensor": sources["denoised.npy"]}],
         "weights": {
             "torchscript": {
                 **sources["weights.pt"],

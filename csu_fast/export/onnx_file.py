@@ -15,6 +15,7 @@ OPSET = 18
 
 def onnx_bytes(portable: Portable, example: Example) -> bytes:
     """Refuses a graph that ONNX Runtime does not run to the example's result."""
+    sizes = ["planes"] * bool(portable.network.context) + ["height", "width"]
     # The exporter talks of PyTorch's internals, and of torchvision's absence.
     logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
@@ -23,7 +24,7 @@ def onnx_bytes(portable: Portable, example: Example) -> bytes:
             (example.for_tracing,),
             input_names=["noisy"],
             output_names=["denoised"],
-            dynamic_shapes=({0: "batch", 2: "height", 3: "width"},),
+            dynamic_shapes=({0: "batch"} | dict(enumerate(sizes, 2)),),
             opset_version=OPSET,
             verbose=False,
         )
