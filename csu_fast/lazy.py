@@ -29,6 +29,8 @@ _NAMES = {
 }
 _AXES = {name: axis for axis, names in _NAMES.items() for name in names.split()}
 _MENDING_REACH = 4  # of the repair of gaps and hot pixels, which comes before the network
+# A model that keeps each plane's mean gets it whole, up to this size. Past it, each chunk's is kept.
+_MOST_WHOLE_VALUES = 2**23
 # One chunk already keeps every core, or the GPU, busy.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -76,7 +78,8 @@ def _predict_by_chunk(predictor: "Predictor", series: Series, array: Any, dtype:
 
     chunks, halos = list(array.chunks), [0] * array.ndim
     alignment = math.lcm(*(denoiser.alignment for denoiser in predictor.denoisers))
-    reach = max(math.inf if one.keeps_mean else one.halo for one in predictor.denoisers)
+    is_modest = math.prod(series.plane_shape) <= _MOST_WHOLE_VALUES
+    reach = max(math.inf if d.keeps_mean and is_modest else d.halo for d in predictor.denoisers)
     stack_axes = _stack_axes(predictor, series)
     for number, (axis, length) in enumerate(zip(series.axes, series.shape, strict=True)):
         if axis in "YX":

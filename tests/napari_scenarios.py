@@ -123,14 +123,14 @@ def test_cancel_while_learning(viewer, widget, scene):
 
 def test_cancel_while_denoising(viewer, loaded, scene):
     viewer.add_image(np.broadcast_to(scene[0], (2000, 192, 192)))
-    loaded.start.native.click()
     shown = []
-    loaded.worker.progressed.connect(lambda _, done: shown.append(done))
+    loaded.progress.changed.connect(shown.append)
+    loaded.start.native.click()
     wait_until(lambda: loaded.status.value == "Denoising…")
     loaded.cancel.native.click()
     wait_until(lambda: loaded.worker is None)
     assert (loaded.status.value, len(viewer.layers)) == ("Cancelled.", 1)
-    assert max(shown, default=0) < 0.5
+    assert max(shown, default=0) < 50
 
 
 def test_slips_are_explained(viewer, widget, scene, choose_file, tmp_path):

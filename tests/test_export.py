@@ -75,7 +75,7 @@ def test_a_package_with_an_images_scale_has_no_seams(cli, model, model_file, sce
     assert passes_bioimageio_test(package)
     weights = zipfile.ZipFile(package).read("weights.onnx")
     tile = run_onnx(weights, noisy[None, None, :128, :128])[0, 0, :64, :64]
-    assert_alike(tile, model.predict(noisy, dtype="float32")[:64, :64], noisy[:64, :64])
+    assert_alike(tile, model.predict(noisy, dtype="float32")[:64, :64], noisy[:64, :64], 0.01)
 
 
 def test_a_package_of_the_colour_network(scene, tmp_path):

@@ -11,6 +11,7 @@ from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.series import array_series
 from csu_fast.networks import UNet
 from csu_fast.noise.calibration import calibrate
+from tests.helpers import rms
 from tests.random_models import random_model
 
 
@@ -39,7 +40,8 @@ def movie(scene):
 
 @pytest.mark.parametrize("ensemble", ["none", "flips"])
 @pytest.mark.parametrize("chunks", [(61, 83), (5, 500)])
-def test_no_seams(model, movie, chunks, ensemble):
+def test_no_seams(movie, chunks, ensemble):
+    model = random_model(grey=UNet(1))
     noisy = movie[0, 0].copy()
     noisy[60:66, 80:90], noisy[64, 20] = np.nan, 1e5
     assert_as_whole(model, noisy, chunks, ensemble=ensemble)
@@ -54,8 +56,11 @@ def test_colour_with_alpha(movie):
     assert_as_whole(random_model(colour=UNet(3)), noisy, (90, 70, 1))
 
 
-def test_a_model_that_keeps_each_planes_mean(movie):
-    assert_as_whole(random_model({"keeps_mean": True}, grey=UNet(1)), movie[0, 0], 64)
+def test_a_plane_too_large_to_take_whole(model, movie, monkeypatch):
+    monkeypatch.setattr(lazy, "_MOST_WHOLE_VALUES", 1)
+    noisy, expected = movie[0, 0], model.predict(movie[0, 0])
+    result = predict(model, da.from_array(noisy, 64)).compute()
+    assert abs(result - expected).max() < 0.03 * rms(noisy - expected)
 
 
 @pytest.mark.parametrize("axes", ["TCYX", "CTYX", "YXCT"])

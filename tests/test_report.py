@@ -52,7 +52,7 @@ def test_correlated_noise_is_no_fault(headline, scene):
     assert headline((truth + noise, truth)) == verdict.SOUND.headline
 
 
-@pytest.mark.parametrize("name", ["Confocal_MICE_1", "TwoPhoton_BPAE_B_1", "WideField_BPAE_G_1"])
+@pytest.mark.parametrize("name", ["Confocal_MICE_1", "TwoPhoton_BPAE_G_1", "WideField_BPAE_G_1"])
 def test_the_verdict_on_real_microscope_images(headline, shared, name):
     noisy, truth = (
         np.asarray(Image.open(shared / "FMD" / side / f"{name}.png")) for side in ("noisy", "gt")

@@ -1,6 +1,7 @@
 """The dock widget."""
 
 import functools
+from typing import Any
 
 import napari
 import numpy as np
@@ -20,7 +21,7 @@ class DenoiseWidget(widgets.Container):
         self._viewer = viewer
         self.model: api.Model | None = None
         self.worker: DenoiseWorker | None = None
-        self.layer = widgets.create_widget(annotation=Image, label="Layer")
+        self.layer: Any = widgets.create_widget(annotation=Image, label="Layer")
         self.axes = widgets.LineEdit(
             label="Axes", tooltip="Such as TCYX. By default, from the layer's axis labels."
         )
@@ -45,8 +46,8 @@ class DenoiseWidget(widgets.Container):
         )
         self.start.clicked.connect(self._start)
         self.cancel.clicked.connect(self._cancel)
-        self.save.clicked.connect(self._save)
-        self.load.clicked.connect(self._load)
+        self.save.clicked.connect(self._save_model)
+        self.load.clicked.connect(self._load_model)
         self._enable()
 
     def _enable(self) -> None:
@@ -118,7 +119,7 @@ class DenoiseWidget(widgets.Container):
             "Done." if outcome.uncertainty is not None else "Done. This model gives no uncertainty."
         )
 
-    def _save(self) -> None:
+    def _save_model(self) -> None:
         name = widgets.show_file_dialog("w", "Save the model", "model.safetensors", _MODEL_FILES)
         if name and self.model is not None:
             try:
@@ -127,7 +128,7 @@ class DenoiseWidget(widgets.Container):
             except OSError as error:
                 self._say(error)
 
-    def _load(self) -> None:
+    def _load_model(self) -> None:
         if name := widgets.show_file_dialog("r", "Load a model", filter=_MODEL_FILES):
             try:
                 self._keep(api.load(name))

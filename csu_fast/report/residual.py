@@ -10,7 +10,7 @@ from csu_fast.noise.calibration import measure_noise
 
 REACH = 8  # of the autocorrelation, in pixels
 _CELL = 16
-_LEAST_CELLS = 16
+_LEAST_CELLS = 32
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def _structure(denoised: NDArray, removed: NDArray) -> list[float]:
     Noise has the same grain at edges as in flat areas, however strong or correlated it is there.
     Lost detail is coarser than noise and lies at the edges.
     """
-    coarse = _cell_power(_blur(removed, 1.0))
+    coarse = _cell_power(_blur(removed, 2.0))
     fine = _cell_power(removed - _blur(removed, 0.6))
     edges = _cell_power(_blur(denoised, 1.5) - _blur(denoised, 4.0))
     whole = np.isfinite(edges)
