@@ -29,7 +29,7 @@ _NAMES = {
 }
 _AXES = {name: axis for axis, names in _NAMES.items() for name in names.split()}
 _MENDING_REACH = 4  # of the repair of gaps and hot pixels, which comes before the network
-# A model that keeps each plane's mean gets it whole, up to this size. Past it, each chunk's is kept.
+# A model that keeps the mean gets whole planes up to this size. Past it, each chunk keeps its own.
 _MOST_WHOLE_VALUES = 2**23
 # One chunk already keeps every core, or the GPU, busy.
 _ONE_AT_A_TIME = threading.Lock()
