@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 
 from csu_fast import __version__
 from csu_fast.export.onnx_file import OPSET, onnx_bytes
-from csu_fast.export.portable import Example, Portable
-from csu_fast.inference.tiling import round_up
-from csu_fast.networks.base import WHOLE_IMAGE
+from csu_fast.export.portable import Example, Portable, tile_halo
 from csu_fast.noise.stacks import CONTEXT
 
 _README = """# csu_fast denoiser
@@ -71,10 +69,8 @@ def _describe(
         {"type": "channel", "channel_names": names},
     ]
     inputs, outputs = [*leading], [*leading]
-    # Tiles that start on the network's grid give the result of the whole image.
-    halo = 0 if network.halo == WHOLE_IMAGE else round_up(network.halo, network.alignment)
     spaces = {"z": (max(CONTEXT), 1)} if network.context else {}
-    spaces |= dict.fromkeys("yx", (halo, network.alignment))
+    spaces |= dict.fromkeys("yx", (tile_halo(network), network.alignment))
     for axis, (reach, step) in spaces.items():
         size = {"min": max(2 * reach, 2) + step, "step": step}
         same = {"tensor_id": "noisy", "axis_id": axis}

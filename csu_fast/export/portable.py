@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from csu_fast.inference.tiling import round_up
 from csu_fast.methods import METHODS
 from csu_fast.methods.base import single_pass
 from csu_fast.networks import Network
+from csu_fast.networks.base import WHOLE_IMAGE
 from csu_fast.noise.calibration import NOISE_AFTER_SCALING, Calibration
 from csu_fast.noise.stacks import CONTEXT
 
@@ -32,6 +34,11 @@ class Example(NamedTuple):
     def for_tracing(self) -> Tensor:
         """A batch of two, since tracing would take a size of one to be fixed."""
         return torch.from_numpy(np.concatenate([self.noisy] * 2))
+
+
+def tile_halo(network: Network) -> int:
+    """Tiles then start on the network's grid. Zero if no halo would be enough."""
+    return 0 if network.halo == WHOLE_IMAGE else round_up(network.halo, network.alignment)
 
 
 class Portable(nn.Module):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from csu_fast.errors import InputError
 from csu_fast.export.bioimage_package import package_bytes
 from csu_fast.export.onnx_file import onnx_bytes
-from csu_fast.export.portable import Example, Portable
+from csu_fast.export.portable import Example, Portable, tile_halo
 from csu_fast.inference.kinds import Kind
 from csu_fast.inference.model import Model
 from csu_fast.inference.predictor import PredictionOptions
@@ -20,12 +20,13 @@ from csu_fast.io.image_file import replacing
 from csu_fast.io.series import array_series
 from csu_fast.methods import METHODS
 from csu_fast.networks import Network
-from csu_fast.noise.calibration import Calibration, calibrate
+from csu_fast.noise.calibration import Calibration, calibrate, measure_noise
 from csu_fast.noise.stacks import StackAxis
 from csu_fast.noise.synthesis import generate_scene, photograph
 
 FORMATS = {".onnx": onnx_bytes, ".zip": package_bytes}
 
+_STEP = 32  # a multiple of every network's alignment
 _FLOAT = np.dtype(np.float32)
 
 
@@ -54,7 +55,8 @@ def export(
     _check_portable(Kind.named(kind), model.config, given, white)
 
     noisy = _generate(network)
-    measured = calibrate(array_series(noisy, "SZYX"))[0]
+    levels = np.array([(one.mean(dtype=float), measure_noise(one)) for one in noisy])
+    measured = Calibration(levels[:, :1, None], levels[:, 1:, None])
     stack = StackAxis(1, noisy.shape[1]) if network.context else None
     calibration = dataclasses.replace(given or measured, stack=stack, hot_jump=None)
     predictor = Model({kind: network}, model.config, [], model.device).predictor(
@@ -120,5 +122,6 @@ def _generate(network: Network) -> NDArray:
     Unequal sides keep a trace from tying them together.
     """
     rng, depth = np.random.default_rng(0), 1 + network.context
-    scenes = np.stack([generate_scene(128, rng)[:96] for _ in range(network.channels)])
+    rows = 2 * tile_halo(network) + 2 * _STEP
+    scenes = np.stack([generate_scene(rows + _STEP, rng)[:rows] for _ in range(network.channels)])
     return photograph(scenes[:, None].repeat(depth, axis=1), rng)[0].astype(_FLOAT)

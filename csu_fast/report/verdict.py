@@ -6,7 +6,7 @@ from typing import NamedTuple
 from csu_fast.report.residual import Residual
 
 # docs/integrations.md gives the values that good and bad results reach.
-LEAST_STRENGTH = 0.5
+LEAST_STRENGTH = 0.65
 MOST_STRUCTURE = 2.0
 
 
