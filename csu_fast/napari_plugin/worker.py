@@ -15,6 +15,9 @@ from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.series import array_series
 from csu_fast.noise.calibration import calibrate
 
+_NAME = "The layer"
+_BYTES_PER_VALUE = 12  # the input, the result and the uncertainty
+
 
 class Outcome(NamedTuple):
     denoised: NDArray
@@ -46,12 +49,12 @@ class DenoiseWorker(WorkerBase):
             return None
 
     def _denoise(self) -> Outcome:
-        image, axes, model = self._image, self._axes, self._model
-        series = array_series(image, axes, "The layer")
-        if 8 * math.prod(series.shape) > psutil.virtual_memory().available:
+        if _BYTES_PER_VALUE * math.prod(self._image.shape) > psutil.virtual_memory().available:
             raise InputError(
-                series.name, "its results would not fit in memory; use csu-fast denoise"
+                _NAME, "would not fit in memory with its results; use csu-fast denoise"
             )
+        image, axes, model = np.asarray(self._image), self._axes, self._model
+        series = array_series(image, axes, _NAME)
         if model is None:
             model = api.train(
                 image,
