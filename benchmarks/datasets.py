@@ -76,6 +76,12 @@ FRAMES_IN_REFERENCE = {"fmd": 50, "w2s": 400, "cc15": 500}
 NEEDS_FIT = {"w2s"}  # its references are on another scale
 
 
+def fitted(reference, image):
+    """The reference at the image's gain and offset."""
+    gain, offset = np.polyfit(reference.ravel().astype(float), image.ravel(), 1)
+    return gain * reference + offset
+
+
 def psnr(image, reference):
     """Peak 255, after clipping to the 8-bit range."""
     return metrics.psnr(np.clip(image, 0, 255), reference)

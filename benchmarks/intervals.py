@@ -2,14 +2,10 @@
 
 import numpy as np
 
+from benchmarks.datasets import fitted
+
 _Z = 1.645
 _BANDS = 5
-
-
-def fitted(reference, result):
-    """The reference at the result's gain and offset."""
-    gain, offset = np.polyfit(reference.ravel().astype(float), result.ravel(), 1)
-    return gain * reference + offset
 
 
 def score(model, pairs, frames=None):

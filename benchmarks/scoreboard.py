@@ -60,7 +60,7 @@ def run(name, pairs, tool, amount, rivals_python):
         elif said.endswith("MP/s\n"):
             row["rate"] = float(said.split()[-2])
     if name in datasets.NEEDS_FIT:
-        pairs = {s: (y, intervals.fitted(x, results[s])) for s, (y, x) in pairs.items()}
+        pairs = {s: (y, datasets.fitted(x, y)) for s, (y, x) in pairs.items()}
     row["input"] = np.mean([scores(noisy, truth)[0] for noisy, truth in pairs.values()])
     each = [scores(results[stem], truth) for stem, (_, truth) in pairs.items()]
     row["psnr"], row["ssim"] = np.mean(each, axis=0)

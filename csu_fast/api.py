@@ -11,11 +11,14 @@ from torch import Tensor
 
 from csu_fast.errors import InputError
 from csu_fast.inference.devices import resolve_device
-from csu_fast.inference.model import Image, Model, as_numpy, load
+from csu_fast.inference.loading import load
+from csu_fast.inference.model import Image, Model, as_array
 from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.formats import Source, find_images, pair_files
+from csu_fast.lazy import axes_of
 from csu_fast.training.config import configure
 from csu_fast.training.job import TrainingJob
+from csu_fast.training.logs import Logs
 from csu_fast.training.loop import Progress, Training
 from csu_fast.training.survey import survey
 
@@ -31,6 +34,8 @@ def train(
     device: str | torch.device = "auto",
     checkpoint: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
+    log: str | os.PathLike[str] | None = None,
+    tensorboard: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Model:
     """Learns a denoiser, by default from noisy images alone.
@@ -38,23 +43,29 @@ def train(
     Args:
         data: an array, tensor, file or folder, or several of them.
         axes: as for `Model.predict`. Files state their own.
-        checkpoint: Ctrl-C saves the run to this file, and the same call then continues from it.
+        checkpoint: a file that the run is saved to as it goes. The same call continues from it.
         progress: called with the stage's name and the share of the budget spent.
+        log, tensorboard: a CSV file and a TensorBoard folder for the training curve.
         settings: any in docs/training.md. The usual ones are `steps` or `seconds`, the budget for
             all stages together; `seed`, `method` and `network`; `config`, a TOML file of
             settings; `targets`, for paired methods; and `teacher`, a denoiser of your own. The
             same seed and steps give the same model.
     """
-    chosen, targets, teacher = configure(**settings)
+    chosen, targets, brought = configure(**settings)
     resolved, sources = resolve_device(device), _sources(data, chosen.bayer)
     if not sources:
         raise ValueError("data holds no images")
     partners = None if targets is None else _partners(data, targets, len(sources), chosen.bayer)
-    inputs = [survey(source, axes, chosen.bayer) for source in sources]
+    inputs = [survey(source, axes or axes_of(source), chosen.bayer) for source in sources]
     if partners is not None:
         inputs = [one.paired_with(partner) for one, partner in zip(inputs, partners, strict=True)]
     path = None if checkpoint is None else Path(checkpoint)
-    training = Training(TrainingJob(inputs, chosen, resolved, teacher), path, progress)
+    training = Training(
+        TrainingJob(inputs, chosen, resolved, **brought),
+        path,
+        progress,
+        logs=Logs(log, tensorboard),
+    )
     if path is not None and path.exists():
         training.resume()
     return training.run()
@@ -70,7 +81,9 @@ def denoise(
 ) -> Image:
     """Learns from `noisy`, then denoises it: `train` and `Model.predict` in one call."""
     PredictionOptions(ensemble, dtype=dtype)  # a slip should show before the training, not after
-    model = train(as_numpy(noisy), axes=axes, **training)
+    if ensemble == "fusion":
+        training.setdefault("fusion", "blend")
+    model = train(as_array(noisy), axes=axes, **training)
     return model.predict(noisy, axes=axes, ensemble=ensemble, dtype=dtype)
 
 
@@ -80,7 +93,7 @@ def _sources(data: Data | Iterable[Data], bayer: bool) -> list[Source]:
             raise InputError(data, "holds no images")
         return [image.path for image in found]
     if hasattr(data, "shape"):
-        return [as_numpy(data)]  # type: ignore[arg-type]
+        return [as_array(data)]
     return [source for item in data for source in _sources(item, bayer)]
 
 

@@ -4,13 +4,13 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from csu_fast.noise.stacks import CONTEXT
 
 from csu_fast import lazy
 from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.series import array_series
 from csu_fast.networks import UNet
 from csu_fast.noise.calibration import calibrate
+from csu_fast.noise.stacks import CONTEXT
 from tests.helpers import rms
 from tests.random_models import random_model
 

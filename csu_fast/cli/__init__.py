@@ -62,7 +62,9 @@ _training_options = _options(
         help="csu (the default), laine, n2v, n2v2, struct-n2v, nbr, b2ub, r2r, noisier2noise, n2n"
         " or supervised.",
     ),
-    click.option("--network", help="unet (the default), dncnn, b2ub-unet or nbr-unet."),
+    click.option(
+        "--network", help="unet (the default), dncnn, b2ub-unet, nbr-unet, memnet or ridnet."
+    ),
     click.option(
         "--cyclic-shift", help="A second stage after the method: none, paper or corrected."
     ),
@@ -70,11 +72,16 @@ _training_options = _options(
         "--targets", type=_EXISTING, help="For paired methods: files of the inputs' names."
     ),
     click.option("--teacher", type=_FILE, help="A model or published weights to learn from."),
+    click.option("--fusion", help="Also train a fusion: blend, dual, spatial or channel."),
+    click.option("--backbone", type=_FILE, help="A model or published weights to fuse."),
     click.option("--bayer", is_flag=True, default=None, help="The images are raw Bayer mosaics."),
-    click.option("--preset", help="paper-srgb, paper-grey or paper-raw."),
+    click.option(
+        "--preset", help="paper-srgb, paper-grey, paper-raw, report-backbone or report-fusion."
+    ),
     click.option("--config", type=_FILE, help="A TOML file of settings."),
     click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any setting."),
     click.option("--axes", help="Axes such as TZCYX, in place of those that the files state."),
+    click.option("--tensorboard", type=_FOLDER, help="A folder for TensorBoard's logs."),
     click.option("--overwrite", is_flag=True, help="Replace existing results."),
 )
 
@@ -89,7 +96,12 @@ _training_options = _options(
     show_default=True,
     help="same, float32, or auto: the same unless rounding would spoil the result.",
 )
-@click.option("--ensemble", default="none", show_default=True, help="none, or flips: 8 passes.")
+@click.option(
+    "--ensemble", default="none", show_default=True, help="none, flips, fusion, masks or joint."
+)
+@click.option("--fusion-weights", type=_FILE, help="A fusion to go with --model.")
+@click.option("--uncertainty", is_flag=True, help="Also map each result's standard error.")
+@click.option("--spread", is_flag=True, help="Also map how the ensemble's branches disagree.")
 @_white_option
 def denoise(**options: Any) -> None:
     """Learn from noisy image files or folders, then denoise them."""
@@ -101,7 +113,7 @@ def denoise(**options: Any) -> None:
 @main.command()
 @click.option("-o", "--output", required=True, type=_NEW_FILE, help="The model file to write.")
 @_training_options
-@click.option("--resume", is_flag=True, help="Continue from the checkpoint that Ctrl-C left.")
+@click.option("--resume", is_flag=True, help="Insist on a checkpoint to continue from.")
 def train(**options: Any) -> None:
     """Learn from noisy files or folders, and save the model."""
     from csu_fast.cli.train import train_model
@@ -154,7 +166,7 @@ def export(**options: Any) -> None:
 
 
 @main.command()
-@click.argument("file", required=False, type=_FILE)
+@click.argument("file", required=False, type=_EXISTING)
 @click.option("--check", is_flag=True, help="Hold every kernel to its reference on this device.")
 def info(file: Path | None, check: bool) -> None:
     """Show the device and back ends, or what an image or model holds."""

@@ -3,20 +3,26 @@
 import dataclasses
 import hashlib
 import itertools
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from csu_fast import __version__
+from csu_fast import __version__, team
 from csu_fast.cli.job import Job, Request, check_writable, checking_the_call, find_inputs
 from csu_fast.cli.pipeline import Pipeline
-from csu_fast.cli.plan import check_destinations, plan_tasks
+from csu_fast.cli.plan import Task, check_destinations, plan_tasks
+from csu_fast.cli.samples import samples_of
 from csu_fast.errors import InputError
-from csu_fast.inference.model import Model, load
+from csu_fast.inference.loading import load
+from csu_fast.inference.model import Model, check_options
 from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.ledger import EXTRAS, Ledger
 from csu_fast.io.partials import clear_partials
+from csu_fast.report import Report, write_report
+from csu_fast.training.findings import describe
 from csu_fast.training.job import TrainingJob
+from csu_fast.training.logs import Logs
 from csu_fast.training.loop import Training
 
 
@@ -30,15 +36,29 @@ def denoise_files(
     ensemble: str = "none",
     white: float | None = None,
     overwrite: bool = False,
+    uncertainty: bool = False,
+    spread: bool = False,
+    fusion_weights: Path | None = None,
+    tensorboard: Path | None = None,
     **training_options: Any,
 ) -> int:
     with checking_the_call():
         job, request = Job(device), Request(white=None if model else white, **training_options)
         options = PredictionOptions(ensemble, dtype=dtype, white=white)
+        maps = [("uncertainty", "none")] * uncertainty + [("spread", ensemble)] * spread
+        wanted = [
+            options,
+            *(PredictionOptions(e, None, "float32", white, name) for name, e in maps),
+        ]
         if model is not None and (idle := set(request.given) - {"seed", "bayer"}):
             names = ", ".join(sorted(idle)).replace("seconds", "time")
             raise ValueError(f"--model skips learning, so it takes no {names}")
-        denoiser = load(model, job.device) if model else None
+        if fusion_weights and not model:
+            raise ValueError("--fusion-weights go with a --model")
+        if ensemble == "fusion" and not model and not request.settings.fusion:
+            request.settings = dataclasses.replace(request.settings, fusion="blend")
+        denoiser = load(model, job.device, fusion=fusion_weights) if model else None
+        logs = Logs(output / EXTRAS / "training.csv", tensorboard if team.leads() else None)
         bayer = request.settings.bayer or bool(denoiser and denoiser.takes_mosaics)
         if any(given.resolve() == output.resolve() for given in inputs):
             raise InputError(output, "is an input; give the results a folder of their own")
@@ -55,13 +75,34 @@ def denoise_files(
         planned = request.job(surveyed, job.device)
         source, fingerprint = request.identity(), planned.fingerprint
     else:
-        source = fingerprint = _digest(model.read_bytes())
-    settings = [__version__, source, dataclasses.asdict(options), axes and axes.upper(), bayer]
-    recipe = {"settings": _digest(repr(settings).encode()), "model": fingerprint}
-    if not (tasks := plan_tasks(job, surveyed, ledger, options, recipe, overwrite)):
+        source = fingerprint = _digest(
+            b"".join(p.read_bytes() for p in (model, fusion_weights) if p)
+        )
+    tasks = []
+    for one in wanted:
+        with checking_the_call():
+            check_options(one, denoiser.config if denoiser else planned.config)
+        settings = [__version__, source, dataclasses.asdict(one), axes and axes.upper(), bayer]
+        recipe = {"settings": _digest(repr(settings).encode()), "model": fingerprint}
+        tasks += plan_tasks(job, surveyed, ledger, one, recipe, overwrite)
+    team.gather(None)  # nothing is written until every process has its plan
+    if not tasks:
         return job.exit_status
-    denoiser = denoiser or _learn(job, planned, extras, overwrite)
+    denoiser = denoiser or _learn(job, planned, extras, logs, overwrite)
 
+    written = _make(job, denoiser, ledger, tasks)
+    results = [task for task in written if task.options.output == "result"]
+    count, failures = map(sum, zip(*team.gather((len(results), len(job.failures))), strict=True))
+    job.say(f"Wrote {count} results to {output}" + (f"; {failures} failed." if failures else "."))
+    if results and team.leads():
+        _report(job, denoiser, results, extras / "report.html")
+    return job.exit_status
+
+
+def _make(job: Job, model: Model, ledger: Ledger, tasks: list[Task]) -> list[Task]:
+    """This process's part of them. Returns those that it wrote."""
+    shares_blocks = len({task.path for task in tasks}) < team.size()
+    tasks = tasks if shares_blocks else team.share(tasks)
     total = sum(one.pixels * one.plane_shape[0] for task in tasks for one in task.surveyed.series)
     done = 0
     with job.progress("Denoising") as progress:
@@ -71,18 +112,23 @@ def denoise_files(
             done += values
             progress("", done / total)
 
-        pipeline = Pipeline(job, denoiser, options, ledger, advance)
+        pipeline = Pipeline(job, model, ledger, advance, shares_blocks)
         pipeline.run(tasks)
-    failed = f"; {len(job.failures)} failed" if job.failures else ""
-    job.say(f"Wrote {pipeline.written} results to {output}{failed}.")
-    return job.exit_status
+    return pipeline.written
+
+
+def _report(job: Job, model: Model, results: list[Task], path: Path) -> None:
+    if samples := samples_of(model, results):
+        command = ["csu-fast", *sys.argv[1:]]
+        report = Report(samples, describe(model.noise), model.curve, job.timings, command)
+        job.say(f"{write_report(report, path)} See {path}")
 
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _learn(job: Job, planned: TrainingJob, folder: Path, overwrite: bool) -> Model:
+def _learn(job: Job, planned: TrainingJob, folder: Path, logs: Logs, overwrite: bool) -> Model:
     """Trains, unless this very job left a model. Those of other jobs stay, but for `overwrite`."""
     checkpoint = folder / f"checkpoint-{planned.fingerprint}.safetensors"
     for path in sorted(folder.glob("model*.safetensors")):
@@ -92,7 +138,7 @@ def _learn(job: Job, planned: TrainingJob, folder: Path, overwrite: bool) -> Mod
     numbered = (f"model-{number}.safetensors" for number in itertools.count(2))
     targets = (folder / name for name in itertools.chain(["model.safetensors"], numbered))
     target = next(path for path in targets if overwrite or not path.exists())
-    training = Training(planned, checkpoint, on_error=job.fail)
+    training = Training(planned, checkpoint, on_error=job.fail, logs=logs)
     if checkpoint.exists():
         job.resume(training, overwrite)
     return job.train(training, target)

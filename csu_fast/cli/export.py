@@ -7,7 +7,7 @@ import click
 
 from csu_fast.cli.job import check_writable, checking_the_call
 from csu_fast.errors import InputError
-from csu_fast.inference.model import load
+from csu_fast.inference.loading import load
 
 
 def export_model(model: Path, output: Path, overwrite: bool, **options: Any) -> None:

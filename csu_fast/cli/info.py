@@ -13,6 +13,7 @@ from csu_fast.inference.published import read_published
 from csu_fast.io.formats import open_image
 from csu_fast.noise.calibration import calibrate
 from csu_fast.ops import backends, registry
+from csu_fast.training import findings
 
 
 def describe(file: Path | None) -> Iterator[str]:
@@ -52,11 +53,7 @@ def _archive(path: Path) -> Iterator[str]:
         if value not in (None, {}):
             yield f"{key}: {value}"
     if archive.kind == "model":
-        for curve in archive.record["noise"]:
-            yield (
-                "noise of {series}, channel {channel}: "
-                "variance = {slope:.3g} * value {intercept:+.3g}".format_map(curve)
-            )
+        yield from findings.describe(archive.record["noise"])
 
 
 def _image(path: Path) -> Iterator[str]:

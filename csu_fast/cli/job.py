@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import time
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,12 +14,15 @@ import rich.console
 import rich.progress
 import torch
 
+from csu_fast import team
 from csu_fast.errors import InputError
 from csu_fast.inference.devices import describe_device, resolve_device
-from csu_fast.inference.model import Model, load
+from csu_fast.inference.loading import load
+from csu_fast.inference.model import Model
 from csu_fast.io.formats import FORMATS, Found, find_images, open_image, pair_files
 from csu_fast.io.ledger import stamp
 from csu_fast.training.config import configure
+from csu_fast.training.findings import describe
 from csu_fast.training.job import TrainingJob
 from csu_fast.training.loop import Training
 from csu_fast.training.survey import Surveyed, summarise
@@ -57,11 +61,13 @@ class Request:
             except tomllib.TOMLDecodeError:
                 options[name] = text  # a string needs no quotes
         self.given = [name for name, value in options.items() if value is not None]
-        self.settings, self._targets, self._teacher = configure(**options)
+        self.settings, self._targets, self._brought = configure(**options)
 
     def identity(self) -> str:
         """Tells this request from others, whatever its inputs are."""
-        files = [Path(path) for path in (self._targets, self._teacher) if path is not None]
+        files = [
+            Path(path) for path in (self._targets, *self._brought.values()) if path is not None
+        ]
         return f"{dataclasses.asdict(self.settings)} {stamp(files)}"
 
     def job(self, surveyed: dict[Found, Surveyed], device: torch.device) -> TrainingJob:
@@ -70,12 +76,14 @@ class Request:
             if self._targets is not None:
                 pairs = pair_files(list(surveyed), Path(self._targets), self.settings.bayer)
                 sources = [one.paired_with(pairs[found]) for found, one in surveyed.items()]
-            return TrainingJob(sources, self.settings, device, self._teacher)
+            return TrainingJob(sources, self.settings, device, **self._brought)
 
 
 class Job:
     def __init__(self, device: str) -> None:
         self.device = resolve_device(device)
+        team.join(self.device)
+        self.timings: dict[str, float] = {}
         self.failures: dict[object, str] = {}
         self.companions: dict[Found, list[Path]] = {}  # the other files of each surveyed set
         # File names are text, never markup.
@@ -88,16 +96,22 @@ class Job:
         return 1 if self.failures else 0
 
     def say(self, message: str) -> None:
+        """Of the job as a whole, so the leader alone says it."""
+        if team.leads():
+            self.say_own(message)
+
+    def say_own(self, message: str) -> None:
         self._console.print(message)
 
     def fail(self, error: InputError) -> None:
-        if error.args[0] not in self.failures:
-            self.failures[error.args[0]] = str(error)
-            self.say(f"Failed: {error}")
+        if str(error.args[0]) not in self.failures:
+            self.failures[str(error.args[0])] = str(error)
+            self.say_own(f"Failed: {error}")
 
     @contextlib.contextmanager
     def progress(self, activity: str) -> Iterator[Callable[[str, float], None]]:
         """A bar that names the device. Yields a function that takes a note and the share done."""
+        began = time.perf_counter()
         with rich.progress.Progress(
             rich.progress.TextColumn(f"{activity} on {describe_device(self.device)}", markup=False),
             rich.progress.BarColumn(bar_width=20),
@@ -106,37 +120,38 @@ class Job:
             rich.progress.TextColumn("{task.description}", markup=False),
             console=self._console,
             refresh_per_second=4,
+            disable=not team.leads(),
         ) as bar:
             task = bar.add_task("", total=1)
             yield lambda note, done: bar.update(task, description=note, completed=done)
             bar.update(task, description="", completed=1)
+        self.timings[activity] = time.perf_counter() - began
 
     def survey(
         self, files: Sequence[Found], axes: str | None, bayer: bool
     ) -> dict[Found, Surveyed]:
         """Reads every header and names the bad files. A set of files counts once, as its first."""
-        surveyed, errors = {}, {}
+        began, surveyed, errors = time.perf_counter(), {}, {}
         claimed: set[Path] = set()
+        gathered = team.gather(_look_at(team.share(list(files)), axes, bayer))
+        seen = {found: one for own in gathered for found, one in own.items()}
         for found in files:
-            if found.path.resolve() in claimed:
+            if found.path.resolve() in claimed or found not in seen:
                 continue
-            try:
-                with open_image(found.path, axes, bayer) as file:
-                    surveyed[found] = Surveyed(found.path, axes, bayer, summarise(file.series))
-                    claimed |= file.companions
-            except InputError as error:
-                errors[found] = error
-            else:
-                if file.left_out:
-                    self.say(
-                        f"{found.path}: leaving out what is no image: {', '.join(file.left_out)}"
-                    )
-                if file.companions:
-                    self.companions[found] = sorted(file.companions)
-                    self.say(f"{found.path}: read as one with {len(file.companions)} other files")
+            if isinstance(outcome := seen[found], InputError):
+                errors[found] = outcome
+                continue
+            surveyed[found], companions, left_out = outcome
+            claimed |= companions
+            if left_out:
+                self.say(f"{found.path}: leaving out what is no image: {', '.join(left_out)}")
+            if companions:
+                self.companions[found] = sorted(companions)
+                self.say(f"{found.path}: read as one with {len(companions)} other files")
         for found, failure in errors.items():
-            if found.path.resolve() not in claimed:
+            if found.path.resolve() not in claimed and team.leads():
                 self.fail(failure)
+        self.timings["Measuring the noise"] = time.perf_counter() - began
         return {
             found: one for found, one in surveyed.items() if found.path.resolve() not in claimed
         }
@@ -172,7 +187,29 @@ class Job:
                 f"Saved a checkpoint to {training.checkpoint}. Run the same command to continue."
             )
             raise
-        model.save(target)
-        training.checkpoint.unlink(missing_ok=True)
+        if team.leads():
+            model.save(target)
+            training.checkpoint.unlink(missing_ok=True)
+        for line in describe(model.noise):
+            self.say(line)
         self.say(f"Trained for {model.config['steps']} steps. The model is {target}")
-        return model
+        team.gather(None)
+        # Each process has batch statistics and noise curves of its own.
+        return model if team.leads() else load(target, self.device)
+
+
+def _look_at(
+    files: Sequence[Found], axes: str | None, bayer: bool
+) -> dict[Found, InputError | tuple[Surveyed, frozenset[Path], Sequence[str]]]:
+    """Each file's survey, companions and parts left out. A set's later files are not opened."""
+    seen: dict[Found, Any] = {}
+    claimed: set[Path] = set()
+    for found in (found for found in files if found.path.resolve() not in claimed):
+        try:
+            with open_image(found.path, axes, bayer) as file:
+                surveyed = Surveyed(found.path, axes, bayer, summarise(file.series))
+                seen[found] = surveyed, file.companions, file.left_out
+                claimed |= file.companions
+        except InputError as error:
+            seen[found] = InputError(*map(str, error.args))
+    return seen

@@ -7,16 +7,17 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from csu_fast import team
 from csu_fast.cli.job import Job
 from csu_fast.cli.plan import Task
+from csu_fast.cli.sharing import shared_blocks
 from csu_fast.errors import InputError
 from csu_fast.inference.model import Model
-from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.formats import open_image
 from csu_fast.io.image_file import ImageFile, Result, replacing
 from csu_fast.io.ledger import Ledger, stamp
@@ -27,10 +28,10 @@ from csu_fast.io.overlap import write_behind
 class Pipeline:
     job: Job
     model: Model
-    options: PredictionOptions
     ledger: Ledger
     advance: Callable[[int], None]  # hears how many more values are denoised
-    written: int = 0
+    shares_blocks: bool = False  # whether the whole team works on each task
+    written: list[Task] = field(default_factory=list)
 
     def run(self, tasks: Sequence[Task]) -> None:
         unfinished: list[tuple[Task, Future[None]]] = []
@@ -50,18 +51,23 @@ class Pipeline:
     def _denoise(self, writer: Executor, task: Task, file: ImageFile) -> Future[None]:
         results = []
         for series, summary in zip(file.series, task.surveyed.series, strict=True):
-            dtype = self.options.result_dtype(series, summary.calibration)
+            dtype = task.options.result_dtype(series, summary.calibration)
             predictor = self.model.predictor(
-                series.name, series.plane_shape[0], series.dtype, summary.calibration, self.options
+                series.name, series.plane_shape[0], series.dtype, summary.calibration, task.options
             )
-            results.append((dtype, predictor.blocks(series, dtype)))
+            if self.shares_blocks:
+                results.append((dtype, shared_blocks(predictor, series, dtype)))
+            else:
+                results.append((dtype, (pixels for _, pixels in predictor.blocks(series, dtype))))
 
         def computed() -> Iterator[NDArray]:
             for _, blocks in results:
-                for _, pixels in blocks:
+                for pixels in blocks:
                     self.advance(pixels.size)
                     yield pixels
 
+        if self.shares_blocks and not team.leads():
+            return writer.submit(len, list(computed()))  # type: ignore[arg-type]
         save = functools.partial(self._save, task, file, [dtype for dtype, _ in results])
         return write_behind(writer, save, computed(), lambda pixels: pixels.nbytes)
 
@@ -83,21 +89,29 @@ class Pipeline:
     def _finish(self, task: Task, saving: Future[None]) -> None:
         with self._failing_alone(task):
             saving.result()
-            self.written += 1
-            if task.widened and self.options.dtype == "auto":
-                self.job.say(f"{task.target}: written as float32, since rounding would spoil it.")
+            if self.shares_blocks and not team.leads():
+                return
+            self.written.append(task)
+            if task.widened and task.options.dtype == "auto":
+                self.job.say_own(
+                    f"{task.target}: written as float32, since rounding would spoil it."
+                )
 
     @contextlib.contextmanager
     def _failing_alone(self, task: Task) -> Iterator[None]:
-        """The other files go on, unless the disk is full."""
+        """The other files go on, unless the disk is full or the team would fall out of step."""
         try:
             yield
         except InputError as error:
+            if self.shares_blocks:
+                raise
             self.job.fail(error)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 cause = "the disk is full. Make room, then run the same command to continue"
                 raise InputError(task.target, cause) from error
+            if self.shares_blocks:
+                raise
             self.job.fail(InputError(task.path, f"its result cannot be made ({error})"))
 
 

@@ -11,7 +11,7 @@ from csu_fast.errors import InputError
 from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.formats import FORMATS, Found, format_of
 from csu_fast.io.image_file import with_suffix_added
-from csu_fast.io.ledger import Ledger, stamp
+from csu_fast.io.ledger import EXTRAS, Ledger, stamp
 from csu_fast.training.survey import Surveyed
 
 
@@ -23,6 +23,7 @@ class Task:
     surveyed: Surveyed
     sources: list[Path]  # the file, and the others of its set
     target: Path
+    options: PredictionOptions
     origin: dict[str, str]  # for the ledger: its "input", "settings" and "model"
     widened: bool  # to float32
     replaces: bool  # a file that was there when the job began
@@ -64,7 +65,10 @@ def plan_tasks(
     tasks, done, own_names = [], 0, {found.name for found in surveyed}
     for found, one in surveyed.items():
         widened = any(options.result_dtype(s, s.calibration) != s.dtype for s in one.series)  # type: ignore[arg-type]
-        target = ledger.output / _result_name(found, widened, own_names)
+        folder = (
+            ledger.output if options.output == "result" else ledger.output / EXTRAS / options.output
+        )
+        target = folder / _result_name(found, widened, own_names)
         sources = [found.path, *job.companions.get(found, [])]
         try:
             origin, earlier = recipe | {"input": stamp(sources)}, ledger.origin_of(target)
@@ -77,9 +81,10 @@ def plan_tasks(
             cause = _why_not_done(earlier, origin)
             job.fail(InputError(found.path, f"{target} {cause}; give --overwrite to replace it"))
         else:
-            tasks.append(Task(found.path, one, sources, target, origin, widened, is_taken))
+            tasks.append(Task(found.path, one, sources, target, options, origin, widened, is_taken))
     if done:
-        job.say(f"Kept {done} results that were already done.")
+        what = "results" if options.output == "result" else f"{options.output} maps"
+        job.say(f"Kept {done} {what} that were already done.")
     return tasks
 
 

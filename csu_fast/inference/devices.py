@@ -1,6 +1,7 @@
 """Choosing a device, and what differs between devices."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 
@@ -21,7 +22,8 @@ def resolve_device(name: str | torch.device) -> torch.device:
         return device
     if (device.index or 0) >= torch.cuda.device_count():
         raise ValueError(f"device {name} is not here: found {torch.cuda.device_count()} GPUs")
-    return device if device.index is not None else torch.device(name, torch.cuda.current_device())
+    own = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    return device if device.index is not None else torch.device(name, own)
 
 
 def describe_device(device: torch.device) -> str:

@@ -1,27 +1,81 @@
 """Ways to combine several passes of one denoiser."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from csu_fast import ops
+from csu_fast.engine import accelerate
+from csu_fast.inference.branches import by_mode, each, off_grid
+from csu_fast.inference.denoiser import Denoiser
+from csu_fast.networks import Network
+from csu_fast.networks.base import WHOLE_IMAGE
+from csu_fast.networks.fusion import BRANCHES, AttentionFusion
 from csu_fast.ops.dihedral import UPRIGHT_FLIPS
 
-Pass = Callable[[Tensor], Tensor]
+# The plain means, with the report's name for the branches of each.
+_MEANS = {"flips": "sm", "masks": "fm", "joint": "joint"}
+ENSEMBLES = "none", *_MEANS, "fusion"
 
 
-def _single_pass(denoise: Pass, images: Tensor, upright: bool) -> Tensor:
-    return denoise(images)
+class Ensemble:
+    """Maps normalised images as `denoiser` does, and has the same attributes for tiling.
 
+    In its methods, `upright` is for noise that has a direction: rows then stay rows.
 
-def _mean_of_flips(denoise: Pass, images: Tensor, upright: bool) -> Tensor:
-    """With `upright`, for noise that has a direction, only the 4 that keep rows as rows."""
-    # A mode at a time, so that it needs the memory of one pass.
-    if upright:
-        return torch.stack([denoise(images.flip(d)).flip(d) for d in UPRIGHT_FLIPS]).mean(0)
-    stacks = (torch.stack([*map(denoise, modes)]) for modes in ops.dihedral_transforms(images))
-    return ops.dihedral_mean(*stacks)
+    Args:
+        fusion: the network that merges the branches, for the ensemble "fusion".
+        teacher: a further branch for a `Blend`.
+        clips: whether the images lie on [0, 1].
+    """
 
+    def __init__(
+        self,
+        denoiser: Denoiser,
+        name: str = "none",
+        fusion: Network | None = None,
+        teacher: Denoiser | None = None,
+        clips: bool = False,
+    ) -> None:
+        self.denoiser, self.name, self.teacher, self.clips = denoiser, name, teacher, clips
+        self.fusion = None if fusion is None else accelerate(fusion)
+        self.channels, self.alignment = denoiser.channels, denoiser.alignment
+        self.context, self.keeps_mean = denoiser.context, denoiser.keeps_mean
+        parts = [part for part in (denoiser, teacher, fusion) if part is not None]
+        self.halo = min(
+            max(part.halo for part in parts) + (fusion.halo if fusion else 0), WHOLE_IMAGE
+        )
+        if name in ("masks", "joint"):
+            self.halo = WHOLE_IMAGE
+        results = 0 if name == "none" else 160 * denoiser.channels * (1 + denoiser.context)
+        self.bytes_per_pixel = max(part.bytes_per_pixel for part in parts) + results
 
-ENSEMBLES = {"none": _single_pass, "flips": _mean_of_flips}
+    @torch.no_grad()
+    def __call__(self, images: Tensor, upright: bool = False) -> Tensor:
+        if self.name == "none":
+            return self.denoiser(images)
+        if self.name == "flips" and not upright:
+            return ops.dihedral_mean(
+                *(each(self.denoiser, x) for x in ops.dihedral_transforms(images))
+            )
+        if self.fusion is None:
+            return self.branches(images, upright).mean(0)
+        return self.fusion(self.fusion_input(images, upright))[0]
+
+    def spread(self, images: Tensor, upright: bool = False) -> Tensor:
+        """The standard deviation of the branches' results."""
+        return self.branches(images, upright).std(0, correction=0)
+
+    def fusion_input(self, images: Tensor, upright: bool = False) -> Tensor:
+        return self.branches(images, upright).transpose(0, 1).flatten(1, 2)
+
+    def branches(self, images: Tensor, upright: bool = False) -> Tensor:
+        """(branches, N, C, H, W)."""
+        denoise, fusion = self.denoiser, self.fusion
+        if isinstance(fusion, AttentionFusion):
+            return by_mode(denoise, images, BRANCHES[fusion.branches], fusion.masks, self.clips)
+        if fusion is not None:
+            results = off_grid(denoise, images, self.alignment, upright)
+            return torch.cat([results, self.teacher(images)[None]]) if self.teacher else results
+        if self.name == "flips" and upright:
+            return torch.stack([denoise(images.flip(dims)).flip(dims) for dims in UPRIGHT_FLIPS])
+        return by_mode(denoise, images, BRANCHES[_MEANS[self.name]], clips=self.clips)

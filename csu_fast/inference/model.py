@@ -9,30 +9,32 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 
+from csu_fast import lazy
 from csu_fast.errors import InputError
-from csu_fast.inference.archive import Archive, is_archive, read_archive
+from csu_fast.inference.archive import Archive
 from csu_fast.inference.denoiser import Denoiser
-from csu_fast.inference.devices import resolve_device
+from csu_fast.inference.ensembles import Ensemble
 from csu_fast.inference.kinds import Kind
 from csu_fast.inference.predictor import PredictionOptions, Predictor
-from csu_fast.inference.published import read_published
 from csu_fast.io.bayer import packed, unpack
 from csu_fast.io.series import array_series
 from csu_fast.networks import Network
+from csu_fast.networks.foreign import Foreign
 from csu_fast.noise.calibration import Calibration, calibrate, natural_white
 
 Image = TypeVar("Image", NDArray, Tensor)
 
-_NATURAL = "natural"  # as a model's white: each image's own, by `natural_white`
+NATURAL = "natural"  # as a model's white: each image's own, by `natural_white`
 
 
-def as_numpy(image: ArrayLike | Tensor) -> NDArray:
+def as_array(image: Any) -> Any:
+    """Something that slices as NumPy does. An array that is not in memory stays where it is."""
     if isinstance(image, Tensor):
         return (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
-    return np.asarray(image)
+    return image if hasattr(image, "shape") else np.asarray(image)
 
 
 class Model:
@@ -44,6 +46,7 @@ class Model:
         config: how it was trained, including the steps that it took.
         noise: the noise found in the training data, by series and channel.
         curve: the training loss now and then, as (stage, step, loss).
+        fusions: for the ensemble "fusion": each kind's "fusion-KIND", and any "teacher-KIND".
     """
 
     def __init__(
@@ -53,15 +56,31 @@ class Model:
         noise: list[dict[str, Any]],
         device: torch.device,
         curve: Iterable[Sequence[Any]] = (),
+        fusions: dict[str, Network] | None = None,
     ) -> None:
         self.networks, self.config, self.noise, self.device = networks, config, noise, device
         self.curve = [tuple(point) for point in curve]
-        for network in networks.values():
+        self.fusions = fusions or {}
+        for network in (networks | self.fusions).values():
             network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._denoisers = {
-            kind: Denoiser(network, config.get("readout"), config.get("keeps_mean", False))
-            for kind, network in networks.items()
-        }
+        self._ensembles: dict[tuple[str, str], Ensemble] = {}
+
+    def ensemble(self, kind: str, name: str) -> Ensemble:
+        """The network of that kind, as it maps normalised images in the ensemble of that name."""
+        if (kind, name) not in self._ensembles:
+            config, fusions = self.config, self.fusions if name == "fusion" else {}
+            teacher = fusions.get(f"teacher-{kind}")
+            self._ensembles[kind, name] = Ensemble(
+                Denoiser(
+                    self.networks[kind], config.get("readout"), config.get("keeps_mean", False)
+                ),
+                # A kind of plane that had no noise to learn from has no fusion.
+                "flips" if name == "fusion" and f"fusion-{kind}" not in fusions else name,
+                fusions.get(f"fusion-{kind}"),
+                None if teacher is None else Denoiser(teacher, "laine"),
+                clips=bool(config.get("white")),
+            )
+        return self._ensembles[kind, name]
 
     @property
     def takes_mosaics(self) -> bool:
@@ -84,10 +103,10 @@ class Model:
             if (nearest := kind.nearest(self.networks)) is None:
                 ours, known = Kind(channels).name, " and ".join(self.networks)
                 raise InputError(name, f"is {ours}, but the model was trained on {known} images")
-            denoisers.append(self._denoisers[nearest])
+            denoisers.append(self.ensemble(nearest, options.ensemble))
         if scale := self.config.get("white"):
             white = options.white or scale
-            if white == _NATURAL:
+            if white == NATURAL:
                 white = natural_white(name, dtype, calibration)
             calibration = [dataclasses.replace(one, white=white) for one in calibration]
         return Predictor(denoisers, calibration, self.device, options)
@@ -109,7 +128,8 @@ class Model:
         Args:
             axes: a letter for each axis, such as "TCYX". By default the last two are Y and X,
                 unless the last has at most 4 entries: then it holds colours or channels.
-            ensemble: "none", or "flips" for the mean over the 8 flips and rotations.
+            ensemble: "none"; "flips" for the mean over the 8 flips and rotations; "fusion" for a
+                model that was trained with one; or the means "masks" and "joint".
             tile: the side of the pieces that it works in. The result does not depend on it.
             dtype: "same", "float32", or "auto": the same unless rounding would spoil the result.
             offset, noise: the mean and the noise's standard deviation, in place of estimates from
@@ -133,6 +153,21 @@ class Model:
         options = PredictionOptions(tile=tile, dtype="float32", output="uncertainty")
         return self._apply(noisy, options, axes, offset, noise)
 
+    def spread(
+        self,
+        noisy: Image,
+        *,
+        axes: str | None = None,
+        ensemble: str = "flips",
+        tile: int | None = None,
+        white: float | None = None,
+    ) -> Image:
+        """How far an ensemble's branches disagree, as a standard deviation. They share most of
+        their error, so it is far below `uncertainty`.
+        """
+        options = PredictionOptions(ensemble, tile, "float32", white, "spread")
+        return self._apply(noisy, options, axes, None, None)
+
     def _apply(
         self,
         noisy: Image,
@@ -143,7 +178,7 @@ class Model:
     ) -> Image:
         if noise is not None and not noise >= 0:
             raise ValueError(f"noise must not be negative, not {noise}")
-        series = mosaic = array_series(as_numpy(noisy), axes)
+        series = mosaic = array_series(as_array(noisy), axes or lazy.axes_of(noisy))
         if self.takes_mosaics:
             series = packed(mosaic)
         given: dict[str, Any] = {
@@ -158,6 +193,8 @@ class Model:
         dtype = options.result_dtype(series, calibration)
         if options.dtype == "auto" and dtype != series.dtype:
             warnings.warn("returning float32: rounding would spoil this result", stacklevel=3)
+        if lazy.is_lazy(noisy):
+            return lazy.predict(predictor, series, noisy, dtype)
         result = predictor.array(series, dtype)
         if series.packed:
             result = unpack(result, mosaic.shape[-2:])
@@ -167,25 +204,15 @@ class Model:
         return torch.from_numpy(result).to(noisy.device, noisy.dtype if keeps_dtype else None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model as one safetensors file."""
+        """Writes the model as one safetensors file. A module of your own is left out of it."""
+        ours = {kind: one for kind, one in self.networks.items() if not isinstance(one, Foreign)}
         record = {"config": self.config, "noise": self.noise, "curve": self.curve}
-        Archive("model", self.networks, record).save(Path(path))
+        Archive("model", ours | self.fusions, record).save(Path(path))
 
 
 def check_options(options: PredictionOptions, config: dict[str, Any]) -> None:
     """Whether a model that is trained by `config` can give what `options` ask for."""
     if options.output == "uncertainty" and not config.get("error_bars"):
         raise ValueError("uncertainty needs a model from the default method, csu")
-
-
-def load(path: str | os.PathLike[str], device: str | torch.device = "auto") -> Model:
-    """Reads a model that `Model.save` wrote, or published DnCNN weights. Nothing is executed."""
-    if not is_archive(Path(path)):
-        network = read_published(Path(path))
-        if network.channels not in (1, 3):
-            raise InputError(path, f"is a DnCNN for {network.channels} channels, not 1 or 3")
-        networks: dict[str, Network] = {Kind(network.channels).name: network}
-        return Model(networks, {"white": _NATURAL}, [], resolve_device(device))
-    archive = read_archive(Path(path), "model")
-    config, noise, curve = (archive.record[key] for key in ("config", "noise", "curve"))
-    return Model(archive.networks, config, noise, resolve_device(device), curve)
+    if options.ensemble == "fusion" and not config.get("fusion"):
+        raise ValueError("this model has no fusion: train it with one, or load one beside it")

@@ -12,12 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from csu_fast.inference.denoiser import Denoiser
+from csu_fast.errors import InputError
+from csu_fast.inference.branches import Pass
 from csu_fast.inference.devices import full_precision
-from csu_fast.inference.ensembles import ENSEMBLES, Pass
+from csu_fast.inference.ensembles import ENSEMBLES, Ensemble
 from csu_fast.inference.gaps import GAP_REACH, fill_gaps
 from csu_fast.inference.tiling import round_up, run_tiled
 from csu_fast.io.series import Block, Piece, Series
+from csu_fast.networks.base import WHOLE_IMAGE
 from csu_fast.noise.calibration import Calibration
 
 DTYPE_RULES = ("auto", "same", "float32")
@@ -38,6 +40,8 @@ class PredictionOptions:
         for name, known in ("ensemble", ENSEMBLES), ("dtype", DTYPE_RULES):
             if (value := getattr(self, name)) not in known:
                 raise ValueError(f"{name} must be {' or '.join(known)}, not {value!r}")
+        if (self.output, self.ensemble) == ("spread", "none"):
+            raise ValueError("the spread is of an ensemble's branches, so choose an ensemble")
         for name in "tile", "white":
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise ValueError(f"{name} must be positive, not {value}")
@@ -69,14 +73,20 @@ class _Work(NamedTuple):
 class Predictor:
     """Its sequences have an entry for each group of one series."""
 
-    denoisers: Sequence[Denoiser]
+    denoisers: Sequence[Ensemble]
     calibration: Sequence[Calibration]
     device: torch.device
     options: PredictionOptions
 
-    def blocks(self, series: Series, dtype: np.dtype) -> Iterator[Block]:
-        """The denoised blocks in storage order. Reads only as far as it has been asked."""
-        source = series.blocks()
+    def blocks(
+        self, series: Series, dtype: np.dtype, source: Iterator[Block] | None = None
+    ) -> Iterator[Block]:
+        """The results for `source`, or for all blocks. Reads only as far as it has been asked."""
+        whole = any(denoiser.halo == WHOLE_IMAGE for denoiser in self.denoisers)
+        if whole and math.prod(series.plane_shape[1:]) > WHOLE_IMAGE:
+            cause = "this network or ensemble takes whole planes, of at most 2048×2048 pixels"
+            raise InputError(series.name, cause)
+        source = source or series.blocks()
         while blocks := list(itertools.islice(source, self._batch(series))):
             # Alpha and noiseless channels keep the value they are given here.
             results = [
@@ -156,10 +166,10 @@ class Predictor:
             with np.errstate(invalid="ignore"):
                 _store(values + (work.noisy if self._denoises else 0 * work.noisy), work.target)
 
-    def _function(self, denoiser: Denoiser, upright: bool) -> Pass:
+    def _function(self, ensemble: Ensemble, upright: bool) -> Pass:
         if self.options.output == "uncertainty":
-            return denoiser.uncertainty
-        return functools.partial(ENSEMBLES[self.options.ensemble], denoiser, upright=upright)
+            return ensemble.denoiser.uncertainty
+        return functools.partial(ensemble if self._denoises else ensemble.spread, upright=upright)
 
 
 def _corrections(results: Tensor, inputs: Tensor, keeps_mean: bool) -> Tensor:

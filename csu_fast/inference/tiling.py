@@ -3,18 +3,26 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from csu_fast.inference.denoiser import Denoiser
 from csu_fast.inference.devices import free_memory
 from csu_fast.inference.transfers import through_device
 
 # Halos cost little at these sizes, and a container may own less memory than the machine reports.
 _MOST_BYTES = {"cpu": 2**29, "cuda": 2**33}
+
+
+class Geometry(Protocol):
+    """As a `Network` has them."""
+
+    channels: int
+    halo: int
+    alignment: int
+    bytes_per_pixel: int
 
 
 class _Span(NamedTuple):
@@ -29,7 +37,7 @@ class _Span(NamedTuple):
         return self.read.stop - self.read.start
 
 
-def pixels_that_fit(denoiser: Denoiser, device: torch.device) -> int:
+def pixels_that_fit(denoiser: Geometry, device: torch.device) -> int:
     """How many pixels to put through the denoiser at once."""
     return min(free_memory(device) // 2, _MOST_BYTES[device.type]) // denoiser.bytes_per_pixel
 
@@ -41,7 +49,7 @@ def round_up(value: int, multiple: int) -> int:
 def run_tiled(
     function: Callable[[Tensor], Tensor],
     images: Tensor,
-    denoiser: Denoiser,
+    denoiser: Geometry,
     device: torch.device,
     tile: int | None = None,
 ) -> Tensor:
@@ -59,7 +67,7 @@ def run_tiled(
         fitting = (
             longest if images[0, 0].numel() <= pixels else max(math.isqrt(pixels) - 2 * halo, halo)
         )
-        side = tile or fitting
+        side = longest if halo >= longest else tile or fitting
         spans = [list(_spans(length, side, halo, alignment)) for length in images.shape[2:]]
         try:
             return _run(function, images, denoiser, spans, pixels, device)[:, :, :height, :width]
@@ -72,7 +80,7 @@ def run_tiled(
 def _run(
     function: Callable[[Tensor], Tensor],
     images: Tensor,
-    denoiser: Denoiser,
+    denoiser: Geometry,
     spans: list[list[_Span]],
     pixels: int,
     device: torch.device,

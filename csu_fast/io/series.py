@@ -1,5 +1,7 @@
 """An n-dimensional image with named axes, read a block at a time."""
 
+import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -142,6 +144,22 @@ class Series:
     ) -> NDArray:
         """Part of a plane. Reads no more of the file than its storage makes necessary."""
         return self._as_plane(self.read(self._locate(group, frame, rows, columns)))
+
+    def cropped(self, rows: slice, columns: slice) -> "Series":
+        """The same window of every plane."""
+        parts = {"Y": rows, "X": columns}
+        kept = [
+            range(n)[parts.get(a, slice(None))] for a, n in zip(self.axes, self.shape, strict=True)
+        ]
+
+        def read(index: Selection) -> NDArray:
+            places = itertools.zip_longest(kept, index, fillvalue=slice(None))
+            moved: list[Any] = [along[at] for along, at in places]  # type: ignore[index]
+            return self.read(
+                tuple(slice(m.start, m.stop) if isinstance(m, range) else m for m in moved)
+            )
+
+        return dataclasses.replace(self, shape=tuple(map(len, kept)), read=read)
 
     def _bands(self) -> list[slice]:
         height = self._size("Y")

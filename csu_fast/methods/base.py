@@ -23,7 +23,9 @@ class Batch:
     context: Any = None  # the neighbouring planes
 
     def with_context(self, images: Tensor) -> Tensor:
-        return images if self.context is None else torch.cat([images, self.context], dim=1)
+        return (
+            images if self.context is None else torch.cat([images, self.context[: len(images)]], 1)
+        )
 
 
 def single_pass(network: nn.Module, noisy: Tensor) -> Tensor:
@@ -39,6 +41,7 @@ class Method:
     network: str | None = None  # if only one will do
     network_options: dict[str, Any] = field(default_factory=dict)  # used where a network has them
     patch: int = 64
+    donors: int = 0  # further patches after a batch's own, which the loss may take noise from
     has_direction: bool = False  # if so, patches are never transposed
     noisy_target: bool = False  # whether pairs made from clean images get noise on both sides
     shrinks_by: int = 1  # the network's input is this much smaller than a patch

@@ -60,8 +60,11 @@ def _loss(network: nn.Module, batch: Batch) -> Tensor:
 
 def _readout(network: BlindSpotNet, noisy: Tensor) -> Tensor:
     blind = BlindPrediction.of(*network(noisy))
-    variance = NoiseCurve(*network.noise_curve).variance(blind.mean)
-    return noisy - variance * blind.slope_and_curvature(noisy, variance)[0]
+    own, variance = (
+        noisy[:, : network.channels],
+        NoiseCurve(*network.noise_curve).variance(blind.mean),
+    )
+    return own - variance * blind.slope_and_curvature(own, variance)[0]
 
 
 LAINE = Method(_loss, readout=_readout, network="blind-spot", patch=40)

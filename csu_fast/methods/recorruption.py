@@ -32,13 +32,12 @@ def _recorrupted(network: nn.Module, batch: Batch, noise: Tensor) -> Tensor:
 
 
 def _mirrored_loss(network: nn.Module, batch: Batch) -> Tensor:
-    """R2R with the data's own correlated noise. Half the patches go through twice, with opposite
-    draws, which cancels most of the noise that the draw puts into the gradient.
+    """R2R with the data's own correlated noise. Each patch goes through twice, with opposite
+    draws, which cancels most of the noise that a draw puts into the gradient.
     """
-    half = len(batch.noisy) // 2
-    noise = (batch.noise * batch.scale)[:half]
+    noise = batch.noise * batch.scale
     layers = {name: getattr(batch, name) for name in ("noisy", "mask", "context")}
-    twice = {name: x[:half].repeat(2, 1, 1, 1) for name, x in layers.items() if x is not None}
+    twice = {name: x.repeat(2, 1, 1, 1) for name, x in layers.items() if x is not None}
     return _recorrupted(network, dataclasses.replace(batch, **twice), torch.cat([noise, -noise]))
 
 

@@ -5,19 +5,25 @@ from typing import Any
 from csu_fast.networks.base import Network
 from csu_fast.networks.blind_spot import BlindSpotNet
 from csu_fast.networks.dncnn import DnCNN
+from csu_fast.networks.fusion import AttentionFusion, Blend
+from csu_fast.networks.memnet import MemNet
 from csu_fast.networks.paper_unets import Blind2UnblindUNet, NeighbourUNet
+from csu_fast.networks.ridnet import RIDNet
 from csu_fast.networks.unet import UNet
 
-NETWORKS: dict[str, type[Network]] = {
+DENOISERS: dict[str, type[Network]] = {
     "unet": UNet,
     "dncnn": DnCNN,
     "b2ub-unet": Blind2UnblindUNet,
     "nbr-unet": NeighbourUNet,
-    "blind-spot": BlindSpotNet,
+    "memnet": MemNet,
+    "ridnet": RIDNet,
 }
-
-# The ones that see the pixel they predict.
-DENOISERS = [name for name, network in NETWORKS.items() if not network.blind]
+NETWORKS = DENOISERS | {
+    "blind-spot": BlindSpotNet,
+    "attention-fusion": AttentionFusion,
+    "blend": Blend,
+}
 
 
 def describe(network: Network) -> dict[str, Any]:

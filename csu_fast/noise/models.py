@@ -15,6 +15,7 @@ _NUMBER = r"\d+(?:\.\d+)?"
 _SIGMA, _PHOTONS = rf"(?P<low>{_NUMBER})(?:-(?P<high>{_NUMBER}))?", rf"(?P<photons>{_NUMBER})"
 _FORMS = {
     "gaussian:σ": f"gaussian:{_SIGMA}",
+    "clipped-gaussian:σ": f"clipped-gaussian:{_SIGMA}",
     "poisson:λ": f"poisson:{_PHOTONS}",
     "poisson-gaussian:λ,σ": f"poisson-gaussian:{_PHOTONS},{_SIGMA}",
     "correlated:σ": f"correlated:{_SIGMA}",
@@ -33,11 +34,13 @@ class NoiseModel:
         sigma: the range from which each image draws its standard deviation.
         gain: the brightness of one photon, or zero for no shot noise.
         neighbours: the weight of the surrounding pixels' noise in a pixel's own.
+        clips: whether noisy values are held between 0 and 1.
     """
 
     sigma: tuple[float, float] = (0.0, 0.0)
     gain: float = 0.0
     neighbours: float = 0.0
+    clips: bool = False
 
     @classmethod
     def parse(cls, text: str, white: float = 1.0) -> "NoiseModel":
@@ -49,7 +52,12 @@ class NoiseModel:
                 high, photons = found.get("high", low), found.get("photons", math.inf)
                 if low <= high and photons > 0:
                     neighbours = _NEIGHBOURS_WEIGHT.get(text.partition(":")[0], 0.0)
-                    return cls((low / white, high / white), 1 / photons, neighbours)
+                    return cls(
+                        (low / white, high / white),
+                        1 / photons,
+                        neighbours,
+                        text.startswith("clipped"),
+                    )
         raise ValueError(f"{text!r} is not one of {', '.join(_FORMS)}, where σ may be LOW-HIGH")
 
     def add_to(self, clean: Tensor, seed: Tensor) -> Tensor:
@@ -59,7 +67,8 @@ class NoiseModel:
             normal = ops.add_noise(clean.new_zeros(len(clean), 1, 1, 1), derived_seed(seed, 1), 1.0)
             sigma = low + (high - low) * torch.special.ndtr(normal)
         if not self.neighbours:
-            return ops.add_noise(clean, seed, sigma, self.gain)
+            noisy = ops.add_noise(clean, seed, sigma, self.gain)
+            return noisy.clamp_(0, 1) if self.clips else noisy
         # With a margin, or the borders would lose variance. Offsets run from -8 to 7.
         side, (height, width) = _NEIGHBOURHOOD, clean.shape[2:]
         wider = clean.new_zeros(*clean.shape[:2], height + side - 1, width + side - 1)

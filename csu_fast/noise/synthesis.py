@@ -70,10 +70,10 @@ def generate_leaves(side: int, rng: np.random.Generator, colour: bool = False) -
             depth = np.minimum(radius - abs(along), width - abs(across))
         else:
             depth = (1 - np.hypot(along / radius, across / width)) * width
-        place = np.ix_(rows, columns)
+        place = ..., rows[:, None], columns
         shade = rng.normal(0.5, spread) + rng.normal(0, 0.06) * along / radius
         shade = shade + rng.exponential(0.02) * textures[rng.integers(4)][place]
         if rng.random() < 0.1:
             shade += rng.uniform(0, 0.2) * np.sin(across * rng.uniform(0.3, 2))
-        image[..., *place] += (depth + 0.5).clip(0, 1) * (tinted(shade) - image[..., *place])
+        image[place] += (depth + 0.5).clip(0, 1) * (tinted(shade) - image[place])
     return blur(image, rng.uniform(0, 0.9) if rng.random() < 0.8 else rng.uniform(1, 2.5))

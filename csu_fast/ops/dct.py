@@ -41,7 +41,7 @@ def _limits(edges: tuple[float, ...], height: int, width: int) -> tuple[tuple[in
     return tuple(zip(map(math.ceil, squares[::2]), map(math.floor, squares[1::2]), strict=True))
 
 
-def _basis(length: int, like: Tensor) -> Tensor:
+def dct_basis(length: int, like: Tensor) -> Tensor:
     index = torch.arange(length, device=like.device)
     steps = index[:, None] * (2 * index + 1) % (4 * length)
     basis = (steps.to(like.dtype) * (math.pi / (2 * length))).cos() * math.sqrt(2 / length)
@@ -50,7 +50,7 @@ def _basis(length: int, like: Tensor) -> Tensor:
 
 def _reference(images: Tensor, edges: Sequence[float]) -> Tensor:
     wide, (height, width) = widened(images), images.shape[2:]
-    down, across = _basis(height, wide), _basis(width, wide)
+    down, across = dct_basis(height, wide), dct_basis(width, wide)
     coefficients = down @ wide @ across.T
     u, v = (torch.arange(side, device=images.device) for side in (height, width))
     squares = u[:, None] ** 2 + v**2

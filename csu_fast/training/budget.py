@@ -2,6 +2,8 @@
 
 import time
 
+from csu_fast import team
+
 
 class Budget:
     """Stages are spans of [0, 1], in whichever of the two units the budget has."""
@@ -22,3 +24,12 @@ class Budget:
     @property
     def spent(self) -> float:
         return (self.steps if self.counts_steps else self.seconds) / self.limit
+
+    @property
+    def agreed(self) -> float:
+        """`spent` by the leader's clock. Every process must ask together."""
+        return self.spent if self.counts_steps else team.leaders(self.spent)
+
+    def has_room_for(self, steps: float, end: float) -> bool:
+        """Whether that many more steps may fit before the share `end`."""
+        return not self.counts_steps or self.steps + steps < end * self.limit

@@ -10,14 +10,14 @@ from csu_fast.io.image_file import reading
 from csu_fast.training.settings import Settings
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
-_PATHS = "targets", "teacher"
+_PATHS = "targets", "teacher", "backbone"
 
 
 def configure(
     config: str | os.PathLike[str] | None = None, **given: Any
-) -> tuple[Settings, Any, Any]:
-    """The settings, the targets and the teacher. What is `given` overrides the file `config`,
-    which overrides its `preset`. None counts as not given.
+) -> tuple[Settings, Any, dict[str, Any]]:
+    """The settings, the targets, and the teacher and backbone by name. What is `given` overrides
+    the file `config`, which overrides its `preset`. None counts as not given.
     """
     layers = [{} if config is None else _read(Path(config))]
     layers.append({name: value for name, value in given.items() if value is not None})
@@ -34,8 +34,8 @@ def configure(
         ):  # a budget in either unit replaces an earlier one
             values |= {"steps": None, "seconds": None}
         values |= layer
-    targets, teacher = (values.pop(name, None) for name in _PATHS)
-    return Settings(**Settings.checked(values)), targets, teacher
+    brought = {name: values.pop(name, None) for name in _PATHS}
+    return Settings(**Settings.checked(values)), brought.pop("targets"), brought
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,10 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from csu_fast import ops
 from csu_fast.engine import accelerate
 from csu_fast.inference.denoiser import Denoiser
-from csu_fast.inference.ensembles import ENSEMBLES
+from csu_fast.inference.ensembles import Ensemble
 from csu_fast.inference.model import Model
 from csu_fast.inference.transfers import through_device
 from csu_fast.io.series import Series
@@ -22,7 +22,7 @@ from csu_fast.networks.blind_spot import BlindSpotNet
 from csu_fast.noise.curve import NoiseCurve, fit_noise_curve
 from csu_fast.noise.filtering import correlate
 from csu_fast.training.feed import Layers
-from csu_fast.training.layers import correlation_tensors, measured_scale
+from csu_fast.training.layers import correlation_tensors, drawn_noise, measured_scale
 from csu_fast.training.pool import Group, Pool
 
 Teacher = Model | nn.Module  # a caller's own, which works in the data's own units
@@ -58,7 +58,7 @@ def label_pool(
     elif pool.kind.correlated:
         return _by_response(pool, teacher, device)
     else:
-        denoised = _in_batches(teacher, pool.inputs, device)
+        denoised = in_batches(teacher, pool.inputs, device)
     curves = _fit_curves(pool, denoised, torch.ones_like(denoised))
     return Labels(denoised, _variance(pool, curves, denoised).sqrt(), curves)
 
@@ -71,7 +71,7 @@ def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device, passe
     def mean_outputs(images: Tensor) -> Tensor:
         return torch.stack([torch.cat(network(images.flip(d)), 1).flip(d) for d in flips]).mean(0)
 
-    outputs = _in_batches(mean_outputs, pool.inputs, device)
+    outputs = in_batches(mean_outputs, pool.inputs, device)
     blind = BlindPrediction.of(outputs[:, :channels], outputs[:, channels:])
     curves = _fit_curves(pool, blind.mean, blind.variance.sum(1, keepdim=True).expand_as(noisy))
     if curves:
@@ -103,14 +103,14 @@ def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device, passe
 def _by_response(pool: Pool, teacher: Denoiser, device: torch.device) -> Labels:
     """The best denoiser's error is its response to noise times that noise (Stein 1981)."""
     inputs, scale = pool.inputs, measured_scale(pool)
-    plain = _in_batches(teacher, inputs, device)
-    noise = ops.add_noise(torch.zeros_like(scale), 0, 1.0)
-    for group, tiles in pool.groups:
-        noise[tiles] = scale[tiles] * correlate(noise[tiles], *correlation_tensors(group), 0.5)
+    plain = in_batches(teacher, inputs, device)
+    noise = drawn_noise(pool, scale)
     nudged = inputs + F.pad(_NUDGE * noise, (0, 0, 0, 0, 0, inputs.shape[1] - noise.shape[1]))
-    response = noise * (_in_batches(teacher, nudged, device) - plain) / _NUDGE
+    response = noise * (in_batches(teacher, nudged, device) - plain) / _NUDGE
     error = F.avg_pool2d(response, 7, 1, 3, count_include_pad=False)
-    denoised = _in_batches(lambda x: ENSEMBLES["flips"](teacher, x, True), inputs, device)
+    denoised = in_batches(
+        functools.partial(Ensemble(teacher, "flips"), upright=True), inputs, device
+    )
     curves = [(group, group.measured_curves) for group, _ in pool.groups]
     return Labels(denoised, scale, curves, error.maximum(_LEAST_ERROR * scale.square()))
 
@@ -136,9 +136,7 @@ def _variance(pool: Pool, curves: list[tuple[Group, list[NoiseCurve]]], mean: Te
     return variance
 
 
-def _in_batches(
-    function: Callable[[Tensor], Tensor], tiles: Tensor, device: torch.device
-) -> Tensor:
+def in_batches(function: Callable[[Tensor], Tensor], tiles: Tensor, device: torch.device) -> Tensor:
     batch = max(1, _BATCH_PIXELS[device.type] // tiles[0, 0].numel())
     return torch.cat(list(through_device(function, tiles.split(batch), device)))
 
@@ -155,7 +153,7 @@ def _by_callers_teacher(pool: Pool, teacher: Teacher, device: torch.device) -> T
         if isinstance(teacher, Model):
             result = _by_model(teacher, group, images)
         else:
-            result = _in_batches(module, images, device)
+            result = in_batches(module, images, device)
         if result.shape != images.shape:
             raise ValueError(
                 f"teacher turned shape {tuple(images.shape)} into {tuple(result.shape)}"

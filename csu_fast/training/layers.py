@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from csu_fast import ops
 from csu_fast.methods.base import Method
 from csu_fast.noise.calibration import measure_noise, natural_white
+from csu_fast.noise.filtering import correlate
 from csu_fast.noise.models import NoiseModel
 from csu_fast.training.feed import Layers
 from csu_fast.training.pool import Group, Pool
@@ -22,8 +24,17 @@ def layers_for(method: Method, pool: Pool, noise: str | None) -> Layers:
         power, basis = zip(*(correlation_tensors(group) for group, _ in pool.groups), strict=True)
         layers = pool.layers(scale=measured_scale(pool), noise=numbers)
         return dataclasses.replace(layers, correlations=(torch.stack(power), torch.stack(basis)))
-    scale = _noise_scale(pool, noise) if method.needs == "scale" else None
-    return pool.layers(target=pool.target, scale=scale)
+    scale = noise_scale(pool, noise) if method.needs == "scale" else None
+    return pool.layers(target=pool.target if method.needs == "target" else None, scale=scale)
+
+
+def drawn_noise(pool: Pool, scale: Tensor) -> Tensor:
+    """One fixed draw of noise like the pool's own, with the standard deviation `scale`."""
+    noise = ops.add_noise(torch.zeros_like(scale), 0, 1.0)
+    for group, tiles in pool.groups:
+        if pool.adapts and group.calibration.correlation:
+            noise[tiles] = correlate(noise[tiles], *correlation_tensors(group), 0.5)
+    return noise * scale * pool.mask
 
 
 def correlation_tensors(group: Group) -> tuple[Tensor, Tensor]:
@@ -41,8 +52,10 @@ def measured_scale(pool: Pool) -> Tensor:
     return scale
 
 
-def _noise_scale(pool: Pool, noise: str | None) -> Tensor:
+def noise_scale(pool: Pool, noise: str | None) -> Tensor:
     """Shot noise counts as Gaussian, with each noisy pixel standing in for its brightness."""
+    if all(group.calibration.correlated for group, _ in pool.groups) and pool.adapts:
+        return measured_scale(pool)
     scale = torch.empty_like(pool.noisy)
     for group, tiles in pool.groups:
         calibration, summary = group.calibration, group.summary

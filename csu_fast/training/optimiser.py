@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from csu_fast import team
+
 _MUON_RATE, _MUON_DECAY = 0.012, 0.02
 _ADAM_RATE = 0.003  # beside Muon; other learning rates scale both
 _ADAM_ALONE_RATE = 0.001
@@ -69,6 +71,7 @@ class Optimiser:
         found = torch.autograd.grad(scaled, self.parameters, materialize_grads=True)
         with torch.no_grad():
             torch._foreach_copy_(self.gradients, list(found))
+            team.average_(gradient)
             if self.scales_loss:
                 rate = rate * self._unscale()
             if self.uses_muon:

@@ -41,6 +41,10 @@ class Group(NamedTuple):
     calibration: Calibration  # with the training's scale
 
     @property
+    def pixels(self) -> int:
+        return self.summary.pixels // len(self.summary.calibration)
+
+    @property
     def measured_curves(self) -> list[NoiseCurve]:
         correlation = self.calibration.correlation
         assert correlation is not None
@@ -66,21 +70,24 @@ class Pool:
     def inputs(self) -> Tensor:
         return self.noisy if self.context is None else torch.cat([self.noisy, self.context], 1)
 
+    @property
+    def has_direction(self) -> bool:
+        return self.adapts and any(group.calibration.has_direction for group, _ in self.groups)
+
     def layers(self, **more: Tensor | None) -> Layers:
         tiles = {"noisy": self.noisy, "mask": self.mask, "context": self.context} | more
-        directed = self.adapts and any(group.calibration.has_direction for group, _ in self.groups)
         present = {name: layer for name, layer in tiles.items() if layer is not None}
-        return Layers(present, self.extents, transpose=not directed)
+        return Layers(present, self.extents, transpose=not self.has_direction)
 
     def with_noise(self, model: NoiseModel, seed: int) -> "Pool":
-        """From a range of levels, all the tiles of a group take the same one."""
+        """The clean tiles become the target. From a range of levels, a group takes one."""
         noisy, rng = torch.empty_like(self.noisy), np.random.default_rng(seed)
         for _, tiles in self.groups:
             own = dataclasses.replace(model, sigma=(rng.uniform(*model.sigma),) * 2)
             noisy[tiles] = own.add_to(
                 self.noisy[tiles], derived_seed(torch.tensor([seed, tiles.start]), 16)
             )
-        return dataclasses.replace(self, noisy=noisy * self.mask)
+        return dataclasses.replace(self, noisy=noisy * self.mask, target=self.noisy)
 
     def thinned(self, most_pixels: int) -> "Pool":
         """Evenly spaced tiles of it."""
@@ -115,6 +122,7 @@ def draw_pool(
     kind: Kind,
     groups: Sequence[Group],
     most_pixels: int,
+    draw: int = 0,
     on_error: Callable[[InputError], None] | None = None,
 ) -> Pool | None:
     """Reads only the planes that it keeps tiles of. None if no real pixel could be read."""
@@ -123,7 +131,7 @@ def draw_pool(
     counts = [g.summary.frame_count * len(_corners(g.summary, side)) for g in groups]
     starts = np.cumsum([0, *counts])
     wanted = min(max(most_pixels // side**2, 1), starts[-1])
-    rng = np.random.default_rng(job.settings.seed)
+    rng = np.random.default_rng([job.settings.seed, draw])
     drawn = np.sort(rng.choice(starts[-1], min(_CANDIDATES * wanted, starts[-1]), replace=False))
 
     def read(chosen: NDArray, context: bool) -> Iterator[tuple[Group, NDArray, Tensor]]:

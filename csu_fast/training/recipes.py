@@ -14,13 +14,16 @@ from csu_fast.inference.kinds import Kind
 from csu_fast.methods import METHODS
 from csu_fast.methods.base import Batch, Method
 from csu_fast.methods.cyclic_shift import FORMS
+from csu_fast.methods.fusion import FUSION
 from csu_fast.methods.recorruption import MIRRORED_R2R
 from csu_fast.networks import NETWORKS, Network
+from csu_fast.networks.fusion import AttentionFusion, Blend
 from csu_fast.noise.stacks import CONTEXT
 from csu_fast.training.settings import Settings, network_options
 
 _TUNING_RATE = 0.001
-_MOST_VISITS = {"teacher": 100, "student": 1000}
+_MOST_VISITS = {"teacher": 100, "student": 1000, "fusion": 10}
+_BLEND_RATE = 0.02
 
 
 @dataclass(frozen=True)
@@ -34,16 +37,61 @@ class Stage:
     patch: int
     learning_rate: float | None
     is_student: bool = False
+    is_fusion: bool = False
+    takes_teacher: bool = False  # as a branch of the fusion
     starts_as_teacher: bool = False
     starts_as_shipped: bool = False
-    most_visits: float = math.inf  # to each pixel of the pool, after which it would only overfit
+    most_visits: float = math.inf  # to each pixel of the data, after which it would only overfit
+
+    @property
+    def pixels_a_step(self) -> int:
+        return self.batch * self.patch**2
+
+
+def plan_fusion(settings: Settings, device: torch.device, teacher: bool, share: float) -> Stage:
+    """With `teacher`, there is a blind-spot network to be one of the branches."""
+    blends = settings.fusion == "blend"
+    own: dict[str, Any] = {"teacher": teacher} if blends else {"attention": settings.fusion}
+    build = functools.partial(Blend if blends else AttentionFusion, **own | settings.fusion_options)
+    batch, patch = _batch(settings, device), settings.patch or FUSION.patch
+    rate = _BLEND_RATE if blends else settings.learning_rate
+    visits = math.inf if settings.method in ("supervised", "n2n") else _MOST_VISITS["fusion"]
+    return Stage(
+        "fusion",
+        FUSION,
+        FUSION.loss,
+        build,
+        share,
+        batch,
+        patch,
+        rate,
+        is_fusion=True,
+        takes_teacher=blends and teacher,
+        most_visits=visits,
+    )
+
+
+def _batch(settings: Settings, device: torch.device, passes: int = 1) -> int:
+    return settings.batch or (32 if device.type == "cuda" else 4) // passes
 
 
 def plan_stages(
     settings: Settings, device: torch.device, has_teacher: bool, kind: Kind | None = None
 ) -> list[Stage]:
-    """The last stage's network is the denoiser. With `has_teacher`, the caller brings the first."""
-    form, kind, ours = settings.student_form, kind or Kind(1), settings.method == "csu"
+    """With `has_teacher`, the caller brings the first."""
+    stages = _plan_denoiser(settings, device, has_teacher, kind or Kind(1))
+    if settings.fusion is None:
+        return stages
+    share = settings.fusion_share
+    blind = len(stages) == 2 and stages[0].method.network is not None
+    stages = [dataclasses.replace(stage, share=stage.share * (1 - share)) for stage in stages]
+    return [*stages, plan_fusion(settings, device, blind, share)]
+
+
+def _plan_denoiser(
+    settings: Settings, device: torch.device, has_teacher: bool, kind: Kind
+) -> list[Stage]:
+    form, ours = settings.student_form, settings.method == "csu"
     # A blind spot would read a pixel's noise from its neighbours, if they shared it.
     teaching = MIRRORED_R2R if kind.correlated else METHODS[settings.teacher_method]
     if has_teacher and form == "none":
@@ -61,6 +109,8 @@ def plan_stages(
     }
     if ours and "summed" in known:
         options["summed"] = True
+    if settings.auxiliary_loss != "none":
+        options["estimator"] = True
     context: dict[str, Any] = {"context": len(CONTEXT)} if kind.stack else {}
     options |= {"uncertainty": settings.uncertainty_loss != "none"} | settings.network_options
     shipped = ours and settings.start == "shipped"
@@ -71,7 +121,7 @@ def plan_stages(
         loss = functools.partial(
             method.loss, **{key: getattr(settings, key) for key in method.settings}
         )
-        batch = settings.batch or (32 if device.type == "cuda" else 4)
+        batch = _batch(settings, device, 1 + (method is MIRRORED_R2R))
         patch, rate = settings.patch or method.patch, rate or (_TUNING_RATE if shipped else None)
         return Stage(
             name, method, loss, build, share, batch, patch, rate, starts_as_shipped=shipped, **more

@@ -12,7 +12,9 @@ from typing import Any
 from csu_fast.methods import METHODS
 from csu_fast.methods.cyclic_shift import FORMS, UNCERTAINTY_LOSSES
 from csu_fast.methods.noise2void import FOOTPRINTS
+from csu_fast.methods.paired import AUXILIARY_LOSSES
 from csu_fast.networks import DENOISERS, NETWORKS
+from csu_fast.networks.fusion import ATTENTIONS
 from csu_fast.noise.models import NoiseModel
 
 _CHOICES: dict[str, Collection[str]] = {
@@ -20,6 +22,8 @@ _CHOICES: dict[str, Collection[str]] = {
     "network": DENOISERS,
     "cyclic_shift": ["none", *FORMS],
     "uncertainty_loss": UNCERTAINTY_LOSSES,
+    "fusion": ["blend", *ATTENTIONS],
+    "auxiliary_loss": AUXILIARY_LOSSES,
     "start": ["shipped", "random"],
     "optimiser": ["muon", "adam"],
     "footprint": FOOTPRINTS,
@@ -28,7 +32,11 @@ _POSITIVE = "steps", "seconds", "batch", "patch", "learning_rate", "student_lear
 _RANGES: list[tuple[Collection[str], str, Callable[[Any], bool]]] = [
     (_POSITIVE, "positive and finite", lambda x: 0 < x < math.inf),
     (["weight_decay", "gamma"], "finite and not negative", lambda x: 0 <= x < math.inf),
-    (["teacher_share", "mask_share", "beta_rises_from"], "between 0 and 1", lambda x: 0 < x < 1),
+    (
+        ["teacher_share", "fusion_share", "mask_share", "beta_rises_from"],
+        "between 0 and 1",
+        lambda x: 0 < x < 1,
+    ),
     (["seed"], "from 0 to 2⁶³ − 1", lambda x: 0 <= x < 2**63),
     (
         ["halvings"],
@@ -67,6 +75,12 @@ class Settings:
     noise: str | None = None
     add_noise: str | None = None
 
+    fusion: str | None = None
+    fusion_options: dict = field(default_factory=dict)
+    fusion_share: float = 0.15
+
+    frequency_masking: bool = False
+    auxiliary_loss: str = "none"
     mask_share: float = 0.015
     footprint: str = "horizontal"
     gamma: float = 2.0
@@ -90,8 +104,13 @@ class Settings:
             raise ValueError("give a budget in steps or in seconds, not both")
         if self.method == "csu" and self.student_form == "none":
             raise ValueError("method csu needs Cyclic Shift; its teacher alone is method laine")
-        if self.student_form != "none" and (self.batch or 3) < 3:
-            raise ValueError(f"batch must be at least 3 for Cyclic Shift, not {self.batch}")
+        paired = self.method != "csu" and METHODS[self.method].needs == "target"
+        if (self.frequency_masking or self.auxiliary_loss != "none") and not paired:
+            raise ValueError("frequency_masking and auxiliary_loss are for the paired methods")
+        if self.auxiliary_loss != "none" and self.network != "dncnn":
+            raise ValueError("auxiliary_loss needs the network dncnn")
+        known = ["width", *["branches", "masks"] * (self.fusion != "blend")]
+        _check_names("option of this fusion", self.fusion_options, known)
         for name in "noise", "add_noise":
             if (text := getattr(self, name)) is not None:
                 try:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+from csu_fast import team
 from csu_fast.inference.devices import training_dtype
 from csu_fast.methods.base import Batch
 from csu_fast.noise.models import NoiseModel
@@ -46,7 +47,9 @@ class Step:
             settings.weight_decay,
             self.dtype == torch.float16,
         )
-        self.seed = torch.tensor([settings.seed, first_patch], device=self.device)
+        self.seed = torch.tensor(
+            [settings.seed, first_patch + team.rank() * stage.batch], device=self.device
+        )
         self.progress, self.rate, self.loss_sum = (
             torch.zeros((), device=self.device) for _ in range(3)
         )
@@ -61,8 +64,9 @@ class Step:
 
     def on_device(self) -> None:
         stage = self.stage
+        count = stage.batch + stage.method.donors
         patch = min(stage.patch, self.feed.tiles.shape[-1])
-        layers = self.feed.patches(stage.batch, patch, self.seed, not stage.method.has_direction)
+        layers = self.feed.patches(count, patch, self.seed, not stage.method.has_direction)
         if self.fresh_noise is not None:
             clean = layers["target"] = layers["noisy"]
             layers["noisy"] = self.fresh_noise.add_to(clean, derived_seed(self.seed, 4))
@@ -77,9 +81,10 @@ class Step:
             cache_enabled=False,
         ):
             loss = stage.loss(self.network, batch)
-        self.optimiser.step(loss, self.rate)
+        # By its real pixels, so that the mean over processes is the loss of all their patches.
+        self.optimiser.step(loss * batch.mask[: stage.batch].mean(), self.rate)
         self.loss_sum.add_(loss.detach())
-        self.seed[1:].add_(stage.batch)
+        self.seed[1:].add_(stage.batch * team.size())
 
 
 class _Graphed:

@@ -20,6 +20,7 @@ class SeriesSummary:
     dtype: np.dtype
     plane_shape: tuple[int, int, int]
     frame_count: int
+    layout: tuple[int, ...]
     calibration: list[Calibration]
 
     @property
@@ -37,11 +38,7 @@ class Surveyed:
 
     def paired_with(self, target: Source) -> "Surveyed":
         other = survey(target, self.axes, self.bayer)
-        ours, theirs = (
-            [(one.frame_count, len(one.calibration), *one.plane_shape) for one in side.series]
-            for side in (self, other)
-        )
-        if ours != theirs:
+        if [one.layout for one in self.series] != [one.layout for one in other.series]:
             names = [
                 s if isinstance(s, Path) else f"array {s.shape}" for s in (self.source, target)
             ]
@@ -52,7 +49,12 @@ class Surveyed:
 def summarise(series: Sequence[Series]) -> list[SeriesSummary]:
     return [
         SeriesSummary(
-            Path(one.name).name, one.dtype, one.plane_shape, one.frame_count, calibrate(one)
+            Path(one.name).name,
+            one.dtype,
+            one.plane_shape,
+            one.frame_count,
+            one.layout,
+            calibrate(one),
         )
         for one in series
     ]

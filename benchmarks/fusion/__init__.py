@@ -1,0 +1,1 @@
+"""The ensemble-fusion report's table and figures, and our own fusions."""

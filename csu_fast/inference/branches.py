@@ -1,0 +1,57 @@
+"""A denoiser's results for manipulated copies of an image, each turned back."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from csu_fast import ops
+from csu_fast.networks.fusion import MASKS
+from csu_fast.ops.dihedral import TURNED_FLIPS, UPRIGHT_FLIPS
+
+Pass = Callable[[Tensor], Tensor]
+
+# Copies of a small image go through together, up to about this many pixels.
+_BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}
+_OFFSETS = (0, 0), (1, 1), (2, 3), (3, 2), (0, 2), (1, 3), (2, 0), (3, 1)
+
+
+def each(denoise: Pass, copies: Tensor) -> Tensor:
+    """Over (copies, N, C, H, W)."""
+    together = max(_BATCH_PIXELS.get(copies.device.type, 1) // copies[0, :, 0].numel(), 1)
+    results = [denoise(batch.flatten(0, 1)) for batch in copies.split(together)]
+    return torch.cat(results).unflatten(0, copies.shape[:2])
+
+
+def by_mode(
+    denoise: Pass, images: Tensor, modes: Sequence[int], masks: str = "report", clips: bool = False
+) -> Tensor:
+    """(modes, N, C, H, W), for the report's modes. With `clips`, a masked image stays on [0, 1]."""
+    results = {}
+    if 1 in modes:
+        upright, turned = (each(denoise, copies) for copies in ops.dihedral_transforms(images))
+        for number, (straight, swapped) in enumerate(zip(upright, turned, strict=True)):
+            results[2 * number] = straight.flip(UPRIGHT_FLIPS[number])
+            results[2 * number + 1] = swapped.flip(TURNED_FLIPS[number]).mT
+    else:
+        results[0] = denoise(images)
+    if 8 in modes:
+        masked = ops.dct_mask(images, MASKS[masks])
+        results |= enumerate(each(denoise, masked.clamp_(0, 1) if clips else masked), 8)
+    return torch.stack([results[mode] for mode in modes])
+
+
+def off_grid(denoise: Pass, images: Tensor, alignment: int, upright: bool) -> Tensor:
+    """(8, N, C, H, W): the flips, each also moved against the network's pooling grid."""
+    results = []
+    for mode, offsets in enumerate(_OFFSETS):
+        down, across = (offset % alignment for offset in offsets)
+        margins = across, -across % alignment, down, -down % alignment
+        moved, flips = F.pad(images, margins, "replicate"), UPRIGHT_FLIPS[mode % 4]
+        if mode < 4 or upright:
+            result = denoise(moved.flip(flips)).flip(flips)
+        else:
+            result = denoise(moved.flip(flips).mT).mT.flip(flips)
+        results.append(F.pad(result, [-margin for margin in margins]))
+    return torch.stack(results)
