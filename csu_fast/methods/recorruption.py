@@ -14,6 +14,8 @@ from csu_fast import ops
 from csu_fast.methods.base import Batch, Method
 
 _R2R_SPLIT = 0.15
+# A strong draw hides the ways in which a measured spectrum differs from the real noise.
+_MEASURED_SPLIT = 0.5
 
 
 def _fresh_noise(batch: Batch) -> Tensor:
@@ -21,12 +23,12 @@ def _fresh_noise(batch: Batch) -> Tensor:
 
 
 def _r2r_loss(network: nn.Module, batch: Batch) -> Tensor:
-    return _recorrupted(network, batch, _fresh_noise(batch))
+    return _recorrupted(network, batch, _fresh_noise(batch), _R2R_SPLIT)
 
 
-def _recorrupted(network: nn.Module, batch: Batch, noise: Tensor) -> Tensor:
+def _recorrupted(network: nn.Module, batch: Batch, noise: Tensor, split: float) -> Tensor:
     """The same noise, added to one copy and taken from the other, makes theirs independent."""
-    ratio = math.sqrt(_R2R_SPLIT / (1 - _R2R_SPLIT))
+    ratio = math.sqrt(split / (1 - split))
     prediction = network(batch.with_context(batch.noisy.add(noise, alpha=ratio)))[0]
     return ops.masked_mse(prediction, batch.noisy.sub(noise, alpha=1 / ratio), batch.mask)
 
@@ -38,7 +40,8 @@ def _mirrored_loss(network: nn.Module, batch: Batch) -> Tensor:
     noise = batch.noise * batch.scale
     layers = {name: getattr(batch, name) for name in ("noisy", "mask", "context")}
     twice = {name: x.repeat(2, 1, 1, 1) for name, x in layers.items() if x is not None}
-    return _recorrupted(network, dataclasses.replace(batch, **twice), torch.cat([noise, -noise]))
+    doubled = dataclasses.replace(batch, **twice)
+    return _recorrupted(network, doubled, torch.cat([noise, -noise]), _MEASURED_SPLIT)
 
 
 def _noisier_loss(network: nn.Module, batch: Batch) -> Tensor:

@@ -191,6 +191,10 @@ def _grain(windows: NDArray) -> NDArray:
 
 
 def _level(grain: NDArray) -> float:
+    # Blank areas count for half the image at most.
+    grain = (
+        grain[max(2 * np.searchsorted(grain, 0, "right") - grain.size, 0) :] if grain[-1] else grain
+    )
     # Outliers must not set the level. A median would, wrongly, find none in sparse photons.
     ceiling = grain[int(0.999 * (grain.size - 1))] or grain[-1]
     return (

@@ -12,8 +12,9 @@ def correlate(images: Tensor, power: Tensor, basis: Tensor, exponent: float = 1.
     `power` and `basis` are a `Correlation`'s, for all the images or stacked for each.
     """
     height, width = images.shape[2:]
-    down, across = _sampling(height, images), _sampling(width, images)[: width // 2 + 1]
-    gain = (down @ power @ across.T).clamp_min(0) ** exponent
+    sampled = (_sampling(height, images) @ power @ _sampling(width, images).T).clamp_min(0)
+    same_variance = power.mean((-2, -1), keepdim=True) / sampled.mean((-2, -1), keepdim=True)
+    gain = (sampled[..., : width // 2 + 1] * same_variance) ** exponent
     mixtures = (basis.mT @ images.flatten(2)).view_as(images)
     filtered = torch.fft.irfft2(torch.fft.rfft2(mixtures) * gain, (height, width))
     return (basis @ filtered.flatten(2)).view_as(images)

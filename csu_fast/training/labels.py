@@ -29,8 +29,9 @@ Teacher = Model | nn.Module  # a caller's own, which works in the data's own uni
 
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**20}
 # Even where the picture is flattest, this share of a blind prediction's error is not the noise.
-_LEAST_ERROR = 0.02
+_LEAST_ERROR = 0.01
 _FLIPS = (), (3,), (2,), (2, 3)  # a mirror first: the network has the rotations built in
+_CELL = 4
 _NUDGE = 0.3  # of the noise's size, for measuring how a teacher responds to it
 
 
@@ -115,10 +116,16 @@ def _by_response(pool: Pool, teacher: Denoiser, device: torch.device) -> Labels:
     return Labels(denoised, scale, curves, error.maximum(_LEAST_ERROR * scale.square()))
 
 
+def _blank(images: Tensor) -> Tensor:
+    """Where there is no noise, since nothing changes in or around a cell."""
+    highest, lowest = (F.max_pool2d(F.max_pool2d(x, _CELL), 3, 1, 1) for x in (images, -images))
+    return F.interpolate((highest == -lowest).float(), images.shape[2:]) > 0
+
+
 def _fit_curves(pool: Pool, mean: Tensor, spread: Tensor) -> list[tuple[Group, list[NoiseCurve]]]:
-    found = []
+    found, telling = [], (pool.untouched > 0) & ~_blank(pool.noisy).all(1, keepdim=True)
     for group, tiles in pool.groups:
-        real = pool.untouched[tiles, 0] > 0
+        real = telling[tiles, 0]
         if real.any():
             sides = (
                 one[tiles].movedim(1, 0)[:, real].numpy() for one in (pool.noisy, mean, spread)
@@ -133,7 +140,7 @@ def _variance(pool: Pool, curves: list[tuple[Group, list[NoiseCurve]]], mean: Te
         for channel, curve in enumerate(by_channel):
             place = tiles_of[group[:3]], channel
             variance[place] = curve.variance(mean[place])
-    return variance
+    return variance.masked_fill_(_blank(pool.noisy), 0)
 
 
 def in_batches(function: Callable[[Tensor], Tensor], tiles: Tensor, device: torch.device) -> Tensor:

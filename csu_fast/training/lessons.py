@@ -27,8 +27,8 @@ _LEAST_POOL_PIXELS = 2**18
 _MOST_POOL_VALUES = {"cpu": 2**24, "cuda": 2**27}
 _TYPICAL_PIXELS_PER_SECOND = {"cpu": 2**20, "cuda": 2**24}
 _VISITS_A_ROUND = 12
-# A teacher labels this share of the pixels that it trained on, which takes a tenth of its time.
-_LABELLED_SHARE = 1 / 4
+# A teacher labels up to this share of the pixels that it trained on, which takes a fifth of its time.
+_LABELLED_SHARE = 2 / 3
 # A fusion's branches take many passes of the denoiser, and fill many channels.
 _FUSED_SHARE, _MOST_FUSED_VALUES = 1 / 16, {"cpu": 2**22, "cuda": 2**25}
 
@@ -114,7 +114,7 @@ class Lessons:
             teacher = Denoiser(network, method)
             affordable = int(steps * self.stages[0].pixels_a_step * _LABELLED_SHARE)
             pool = pool.thinned(max(affordable, _LEAST_POOL_PIXELS))
-            passes = 2 * affordable // pool.mask.numel()
+            passes = affordable // (2 * pool.mask.numel())
         labels = label_pool(pool, teacher, self.job.device, passes)
         self.found = [one for group, curves in labels.curves for one in findings(group, curves)]
         return labels.layers(pool)

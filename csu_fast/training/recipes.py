@@ -114,6 +114,8 @@ def _plan_denoiser(
     context: dict[str, Any] = {"context": len(CONTEXT)} if kind.stack else {}
     options |= {"uncertainty": settings.uncertainty_loss != "none"} | settings.network_options
     shipped = ours and settings.start == "shipped"
+    # A stack's or a mosaic's network has more to learn than its start knows.
+    tunes = shipped and not kind.stack and kind.channels != 4
 
     def stage(name: str, method: Method, share: float, rate: float | None, **more: Any) -> Stage:
         own = {} if method.network else options
@@ -122,7 +124,7 @@ def _plan_denoiser(
             method.loss, **{key: getattr(settings, key) for key in method.settings}
         )
         batch = _batch(settings, device, 1 + (method is MIRRORED_R2R))
-        patch, rate = settings.patch or method.patch, rate or (_TUNING_RATE if shipped else None)
+        patch, rate = settings.patch or method.patch, rate or (_TUNING_RATE if tunes else None)
         return Stage(
             name, method, loss, build, share, batch, patch, rate, starts_as_shipped=shipped, **more
         )
