@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from csu_fast.noise.stacks import CONTEXT
 
 import csu_fast
 from csu_fast.export import export, portable
 from csu_fast.networks import DnCNN, UNet
+from csu_fast.noise.stacks import CONTEXT
 from csu_fast.noise.synthesis import generate_scene, photograph
 from tests.helpers import ROOT, rms, run
 from tests.random_models import random_model

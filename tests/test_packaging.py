@@ -14,7 +14,7 @@ from tests.helpers import ROOT, run
 pytestmark = pytest.mark.packaging
 
 NO_COMPILER = {"PATH": sysconfig.get_path("scripts"), "CXX": "c++"}  # CMake, but no c++ to find
-BUILD_WHEEL = ["-m", "build", "--wheel", "--no-isolation"]
+BUILD = ["-m", "build", "--no-isolation"]  # the source archive, then a wheel from it
 
 
 @pytest.fixture
@@ -52,8 +52,6 @@ def assert_runs_its_main_job(requirement, folder, **environment):
 def test_a_wheel_built_from_the_source_archive(source, tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=source, CSU_FAST_CUDA_ARCH="sm_90")
     (wheel,) = tmp_path.glob("*.whl")
-    tracked = run("git", "ls-files", "csu_fast", cwd=source).splitlines()
-    assert set(tracked) <= set(zipfile.ZipFile(wheel).namelist())
     assert not any("gomp" in name for name in zipfile.ZipFile(wheel).namelist())
     assert ("_cuda" in assert_runs_its_main_job(wheel, tmp_path)) == bool(shutil.which("nvcc"))
     assert "back end baseline: available" in run_installed(tmp_path, "info")
@@ -76,13 +74,14 @@ def test_with_no_compiler_it_runs_on_the_references(source, tmp_path):
 
 def test_kernels_that_were_asked_for_must_build(source):
     with pytest.raises(AssertionError, match="the baseline kernels did not build"):
-        run(sys.executable, *BUILD_WHEEL, cwd=source, CSU_FAST_NATIVE="1", **NO_COMPILER)
+        run(sys.executable, *BUILD, cwd=source, CSU_FAST_NATIVE="1", **NO_COMPILER)
 
 
-def test_the_wheel_for_other_systems_is_pure(source):
-    run(sys.executable, *BUILD_WHEEL, cwd=source, CSU_FAST_NATIVE="0")
-    (wheel,) = (source / "dist").iterdir()
-    assert wheel.name.endswith("-py3-none-any.whl")
+def test_the_wheel_for_other_systems_is_pure_and_complete(source):
+    run(sys.executable, *BUILD, cwd=source, CSU_FAST_NATIVE="0")
+    (wheel,) = (source / "dist").glob("*-py3-none-any.whl")
+    tracked = run("git", "ls-files", "csu_fast", cwd=source).splitlines()
+    assert set(tracked) <= set(zipfile.ZipFile(wheel).namelist())
 
 
 def test_cibuildwheel_accepts_its_configuration():
