@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import csu_fast
 from csu_fast import lazy
-from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.series import array_series
 from csu_fast.networks import UNet
 from csu_fast.noise.calibration import calibrate
@@ -15,16 +15,9 @@ from tests.helpers import rms
 from tests.random_models import random_model
 
 
-def predict(model, array, axes=None, **options):
-    series = array_series(np.asarray(array), axes or lazy.axes_of(array))
-    options, calibration = PredictionOptions(**options), calibrate(series)
-    predictor = model.predictor("array", series.plane_shape[0], series.dtype, calibration, options)
-    return lazy.predict(predictor, series, array, options.result_dtype(series, calibration))
-
-
 def assert_as_whole(model, noisy, chunks, **options):
     chunked = da.from_array(noisy, chunks)
-    result, expected = predict(model, chunked, **options), model.predict(noisy, **options)
+    result, expected = model.predict(chunked, **options), model.predict(noisy, **options)
     assert (result.chunks, result.dtype) == (chunked.chunks, expected.dtype)
     np.testing.assert_allclose(
         result.compute(), expected, atol=1e-3 * np.nanmax(abs(noisy - expected))
@@ -59,7 +52,7 @@ def test_colour_with_alpha(movie):
 def test_a_plane_too_large_to_take_whole(model, movie, monkeypatch):
     monkeypatch.setattr(lazy, "_MOST_WHOLE_VALUES", 1)
     noisy, expected = movie[0, 0], model.predict(movie[0, 0])
-    result = predict(model, da.from_array(noisy, 64)).compute()
+    result = model.predict(da.from_array(noisy, 64)).compute()
     assert abs(result - expected).max() < 0.03 * rms(noisy - expected)
 
 
@@ -81,7 +74,7 @@ def test_one_frame_reads_one_chunk(model, movie):
         return chunk
 
     chunked = da.from_array(movie[:, 0], (1, -1, -1)).map_blocks(counted, meta=movie[:0, 0])
-    result = predict(model, chunked)
+    result = model.predict(chunked)
     reads.clear()
     result[3].compute()
     assert reads == [(3, 0, 0)]
@@ -97,7 +90,7 @@ def test_xarray_gives_the_axes_and_keeps_its_labels(model, movie, chunked):
         name="cells",
     )
     noisy.encoding["dtype"] = "uint16"
-    result = predict(model, noisy.chunk(y=100) if chunked else noisy, dtype="float32")
+    result = model.predict(noisy.chunk(y=100) if chunked else noisy, dtype="float32")
     assert isinstance(result.data, da.Array) == chunked
     assert (result.name, result.attrs, result.encoding) == ("cells", noisy.attrs, {})
     assert noisy.encoding == {"dtype": "uint16"}
@@ -116,3 +109,16 @@ def test_xarray_gives_the_axes_and_keeps_its_labels(model, movie, chunked):
 )
 def test_axes_from_names(names, axes):
     assert lazy.axes_from_names(names.split()) == axes
+
+
+def test_learning_from_a_chunked_data_array(movie):
+    noisy = xr.DataArray(movie[:2].transpose(2, 1, 3, 0), dims=["y", "channel", "x", "time"])
+    result = csu_fast.denoise(noisy.chunk(y=100), steps=20)
+    assert isinstance(result.data, da.Array)
+    expected = csu_fast.denoise(noisy.values, axes="YCXT", steps=20)
+    np.testing.assert_allclose(result, expected, rtol=1e-4)
+
+
+def test_the_uncertainty_is_lazy_too(model, movie):
+    errors = model.uncertainty(da.from_array(movie[:, 0], 3 * (80,)))
+    np.testing.assert_allclose(errors.compute(), model.uncertainty(movie[:, 0]), rtol=1e-3)
