@@ -5,10 +5,13 @@ A set-up takes a module and an example input, and returns a function of that inp
 
 import copy
 import functools
+import os
 import sys
 import warnings
 
 import torch
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def _torch(precision, channels_last=True, compiled=False):

@@ -10,6 +10,8 @@ import csu_fast
 from csu_fast.training.optimiser import Optimiser
 from tests.helpers import ROOT, gain_in_db, same_weights
 
+RECORDS = ".jsonl", ".csv", ".html"  # of a run, and so different each time
+
 
 @pytest.fixture
 def folder(tmp_path, scene):
@@ -23,7 +25,7 @@ def folder(tmp_path, scene):
 
 
 def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".jsonl")
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix not in RECORDS)
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
@@ -32,6 +34,8 @@ def test_the_main_job_needs_no_option(cli, folder, scene, tmp_path):
     run = cli("denoise", folder, "-o", tmp_path / "out")
     assert (run.exit_code, run.stdout) == (0, "")
     assert "Training on c" in run.stderr
+    assert " and 1 more: 2" in run.stderr
+    assert "changes with brightness" in (tmp_path / "out/csu-fast/report.html").read_text("utf-8")
     assert contents(folder) == before
     names = {"a.tif", "[bold] día 2/b.TIFF", "dot.tif", "csu-fast/model.safetensors"}
     assert contents(tmp_path / "out").keys() == names
@@ -155,7 +159,7 @@ def test_ctrl_c_in_mid_step_leaves_a_checkpoint(command, cli, folder, tmp_path, 
 
     monkeypatch.setattr(Optimiser, "step", step_with_ctrl_c)
     assert cli(*call).exit_code == 130
-    (checkpoint,) = target.parent.iterdir()
+    (checkpoint,) = target.parent.glob("*.safetensors")
     assert "a csu_fast checkpoint" in cli("info", checkpoint).stdout
 
     assert cli(*call).exit_code == 0

@@ -57,7 +57,7 @@ def test_options_override_the_file_which_overrides_its_preset(cli, folder):
         ("network_options = {deep = 3}", "unknown option of unet: deep"),
         ("network_options = {widths = 3}", "network_options"),
         ('add_noise = "gauss:25"', "add_noise: 'gauss:25'"),
-        ("batch = 2", "batch must be at least 3"),
+        ("batch = 0", "batch must be positive"),
         ('network = "b2ub-unet"\nmethod = "nbr"\npatch = 32', "patch must be a multiple of 64"),
         ('method = "supervised"', "needs either targets or add_noise"),
         ('targets = "clean"', "targets are for the methods"),

@@ -20,7 +20,9 @@ def run_examples(page):
     return names
 
 
-@pytest.mark.parametrize("page", ["docs/engine.md", "docs/training.md"])
+@pytest.mark.parametrize(
+    "page", [f"docs/{name}.md" for name in ("engine", "training", "fusion", "integrations")]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(page)

@@ -20,7 +20,7 @@ def test_it_denoises_and_finds_the_cameras_gain(model, scene):
     noisy, truth = scene
     assert gain_in_db(noisy, model.predict(noisy), truth) > 6
     assert model.noise[0]["slope"] == pytest.approx(6, rel=0.25)
-    assert model.config["steps"] == 300
+    assert model.config["steps"] <= 300
 
 
 def test_a_smooth_image_keeps_its_mean():

@@ -121,7 +121,7 @@ def _report(job: Job, model: Model, results: list[Task], path: Path) -> None:
     if samples := samples_of(model, results):
         command = ["csu-fast", *sys.argv[1:]]
         report = Report(samples, describe(model.noise), model.curve, job.timings, command)
-        job.say(f"{write_report(report, path)} See {path}")
+        job.say(f"{write_report(report, path)}. See {path}")
 
 
 def _digest(data: bytes) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from csu_fast import ops
 from csu_fast.networks.fusion import MASKS
@@ -14,7 +13,6 @@ Pass = Callable[[Tensor], Tensor]
 
 # Copies of a small image go through together, up to about this many pixels.
 _BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}
-_OFFSETS = (0, 0), (1, 1), (2, 3), (3, 2), (0, 2), (1, 3), (2, 0), (3, 1)
 
 
 def each(denoise: Pass, copies: Tensor) -> Tensor:
@@ -40,18 +38,3 @@ def by_mode(
         masked = ops.dct_mask(images, MASKS[masks])
         results |= enumerate(each(denoise, masked.clamp_(0, 1) if clips else masked), 8)
     return torch.stack([results[mode] for mode in modes])
-
-
-def off_grid(denoise: Pass, images: Tensor, alignment: int, upright: bool) -> Tensor:
-    """(8, N, C, H, W): the flips, each also moved against the network's pooling grid."""
-    results = []
-    for mode, offsets in enumerate(_OFFSETS):
-        down, across = (offset % alignment for offset in offsets)
-        margins = across, -across % alignment, down, -down % alignment
-        moved, flips = F.pad(images, margins, "replicate"), UPRIGHT_FLIPS[mode % 4]
-        if mode < 4 or upright:
-            result = denoise(moved.flip(flips)).flip(flips)
-        else:
-            result = denoise(moved.flip(flips).mT).mT.flip(flips)
-        results.append(F.pad(result, [-margin for margin in margins]))
-    return torch.stack(results)

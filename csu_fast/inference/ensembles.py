@@ -5,16 +5,16 @@ from torch import Tensor
 
 from csu_fast import ops
 from csu_fast.engine import accelerate
-from csu_fast.inference.branches import by_mode, each, off_grid
+from csu_fast.inference.branches import by_mode, each
 from csu_fast.inference.denoiser import Denoiser
 from csu_fast.networks import Network
 from csu_fast.networks.base import WHOLE_IMAGE
 from csu_fast.networks.fusion import BRANCHES, AttentionFusion
 from csu_fast.ops.dihedral import UPRIGHT_FLIPS
 
-# The plain means, with the report's name for the branches of each.
-_MEANS = {"flips": "sm", "masks": "fm", "joint": "joint"}
-ENSEMBLES = "none", *_MEANS, "fusion"
+# The plain means that take in the DCT masks, with the report's names for their branches.
+_MASKED = {"masks": "fm", "joint": "joint"}
+ENSEMBLES = "none", "flips", "fusion", *_MASKED
 
 
 class Ensemble:
@@ -44,7 +44,7 @@ class Ensemble:
         self.halo = min(
             max(part.halo for part in parts) + (fusion.halo if fusion else 0), WHOLE_IMAGE
         )
-        if name in ("masks", "joint"):
+        if name in _MASKED:
             self.halo = WHOLE_IMAGE
         results = 0 if name == "none" else 160 * denoiser.channels * (1 + denoiser.context)
         self.bytes_per_pixel = max(part.bytes_per_pixel for part in parts) + results
@@ -73,9 +73,10 @@ class Ensemble:
         denoise, fusion = self.denoiser, self.fusion
         if isinstance(fusion, AttentionFusion):
             return by_mode(denoise, images, BRANCHES[fusion.branches], fusion.masks, self.clips)
-        if fusion is not None:
-            results = off_grid(denoise, images, self.alignment, upright)
-            return torch.cat([results, self.teacher(images)[None]]) if self.teacher else results
-        if self.name == "flips" and upright:
-            return torch.stack([denoise(images.flip(dims)).flip(dims) for dims in UPRIGHT_FLIPS])
-        return by_mode(denoise, images, BRANCHES[_MEANS[self.name]], clips=self.clips)
+        if self.name in _MASKED:
+            return by_mode(denoise, images, BRANCHES[_MASKED[self.name]], clips=self.clips)
+        if upright:  # each stands for its turned twin too
+            results = [denoise(images.flip(dims)).flip(dims) for dims in UPRIGHT_FLIPS] * 2
+        else:
+            results = list(by_mode(denoise, images, BRANCHES["sm"]))
+        return torch.stack(results + ([self.teacher(images)] if self.teacher else []))

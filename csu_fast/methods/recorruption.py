@@ -14,8 +14,9 @@ from csu_fast import ops
 from csu_fast.methods.base import Batch, Method
 
 _R2R_SPLIT = 0.15
-# A strong draw hides the ways in which a measured spectrum differs from the real noise.
-_MEASURED_SPLIT = 0.5
+# A strong draw hides the ways in which a measured spectrum differs from the real noise. A stronger
+# one suits real cameras better still, but smooths too much where the spectrum is exact.
+MEASURED_SPLIT = 0.4
 
 
 def _fresh_noise(batch: Batch) -> Tensor:
@@ -41,7 +42,7 @@ def _mirrored_loss(network: nn.Module, batch: Batch) -> Tensor:
     layers = {name: getattr(batch, name) for name in ("noisy", "mask", "context")}
     twice = {name: x.repeat(2, 1, 1, 1) for name, x in layers.items() if x is not None}
     doubled = dataclasses.replace(batch, **twice)
-    return _recorrupted(network, doubled, torch.cat([noise, -noise]), _MEASURED_SPLIT)
+    return _recorrupted(network, doubled, torch.cat([noise, -noise]), MEASURED_SPLIT)
 
 
 def _noisier_loss(network: nn.Module, batch: Batch) -> Tensor:

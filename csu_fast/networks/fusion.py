@@ -78,7 +78,7 @@ class _ImageWeights(nn.Sequential):
 
 class Blend(Network):
     """Ours. It has few enough weights to learn from noisy images, and its result always lies
-    among its branches': 8 flips, each on another pooling grid, and any blind-spot teacher's.
+    among its branches': the 8 flips, and any blind-spot teacher's.
     """
 
     halo = 1

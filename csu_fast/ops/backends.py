@@ -29,7 +29,11 @@ def why_missing(backend: str) -> str | None:
     if backend == "reference":
         return None
     if importlib.util.find_spec(f"csu_fast._{backend}") is None:
-        hint = " (install with nvcc on the PATH and CSU_FAST_CUDA=1)" if backend == "cuda" else ""
+        hint = (
+            " (install with nvcc on the PATH and CSU_FAST_CUDA=1)"
+            if backend == "cuda"
+            else " (needs Linux and a C++17 compiler)"
+        )
         return f"not built{hint}"
     if backend != "cuda":
         runs = backend in _module("baseline").instruction_sets()

@@ -18,6 +18,7 @@ from csu_fast.inference.model import Model
 from csu_fast.inference.transfers import through_device
 from csu_fast.io.series import Series
 from csu_fast.methods.blind_spot import BlindPrediction
+from csu_fast.methods.recorruption import MEASURED_SPLIT
 from csu_fast.networks.blind_spot import BlindSpotNet
 from csu_fast.noise.curve import NoiseCurve, fit_noise_curve
 from csu_fast.noise.filtering import correlate
@@ -31,7 +32,6 @@ _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**20}
 # Even where the picture is flattest, this share of a blind prediction's error is not the noise.
 _LEAST_ERROR = 0.01
 _FLIPS = (), (3,), (2,), (2, 3)  # a mirror first: the network has the rotations built in
-_CELL = 4
 _NUDGE = 0.3  # of the noise's size, for measuring how a teacher responds to it
 
 
@@ -97,7 +97,12 @@ def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device, passe
         gain = (power.mean() / power.mean(0)).mean()
         removed[tiles] = gain * correlate(removed[tiles], power, basis)
     denoised = noisy - scale * removed
-    error = variance * (1 - least * curvature).clamp_min(_LEAST_ERROR)
+    unknown = 1 - least * curvature
+    for _, tiles in pool.groups:
+        # The curve takes the flattest pixels to be all noise, so what they show is its own error.
+        if (own := unknown[tiles].movedim(1, 0)[:, pool.telling[tiles, 0]]).numel():
+            unknown[tiles] -= own.kthvalue(own.shape[1] // 10 + 1).values.view(-1, 1, 1)
+    error = variance * unknown.clamp_min(_LEAST_ERROR)
     return Labels(denoised, _variance(pool, curves, denoised).sqrt(), curves, error)
 
 
@@ -108,7 +113,8 @@ def _by_response(pool: Pool, teacher: Denoiser, device: torch.device) -> Labels:
     noise = drawn_noise(pool, scale)
     nudged = inputs + F.pad(_NUDGE * noise, (0, 0, 0, 0, 0, inputs.shape[1] - noise.shape[1]))
     response = noise * (in_batches(teacher, nudged, device) - plain) / _NUDGE
-    error = F.avg_pool2d(response, 7, 1, 3, count_include_pad=False)
+    # The teacher is the best for its training's noise, which was stronger.
+    error = F.avg_pool2d(response, 7, 1, 3, count_include_pad=False) / (1 - MEASURED_SPLIT)
     denoised = in_batches(
         functools.partial(Ensemble(teacher, "flips"), upright=True), inputs, device
     )
@@ -116,16 +122,10 @@ def _by_response(pool: Pool, teacher: Denoiser, device: torch.device) -> Labels:
     return Labels(denoised, scale, curves, error.maximum(_LEAST_ERROR * scale.square()))
 
 
-def _blank(images: Tensor) -> Tensor:
-    """Where there is no noise, since nothing changes in or around a cell."""
-    highest, lowest = (F.max_pool2d(F.max_pool2d(x, _CELL), 3, 1, 1) for x in (images, -images))
-    return F.interpolate((highest == -lowest).float(), images.shape[2:]) > 0
-
-
 def _fit_curves(pool: Pool, mean: Tensor, spread: Tensor) -> list[tuple[Group, list[NoiseCurve]]]:
-    found, telling = [], (pool.untouched > 0) & ~_blank(pool.noisy).all(1, keepdim=True)
+    found = []
     for group, tiles in pool.groups:
-        real = telling[tiles, 0]
+        real = pool.telling[tiles, 0]
         if real.any():
             sides = (
                 one[tiles].movedim(1, 0)[:, real].numpy() for one in (pool.noisy, mean, spread)
@@ -140,7 +140,7 @@ def _variance(pool: Pool, curves: list[tuple[Group, list[NoiseCurve]]], mean: Te
         for channel, curve in enumerate(by_channel):
             place = tiles_of[group[:3]], channel
             variance[place] = curve.variance(mean[place])
-    return variance.masked_fill_(_blank(pool.noisy), 0)
+    return variance.masked_fill_(pool.blank, 0)
 
 
 def in_batches(function: Callable[[Tensor], Tensor], tiles: Tensor, device: torch.device) -> Tensor:

@@ -24,6 +24,9 @@ def layers_for(method: Method, pool: Pool, noise: str | None) -> Layers:
         power, basis = zip(*(correlation_tensors(group) for group, _ in pool.groups), strict=True)
         layers = pool.layers(scale=measured_scale(pool), noise=numbers)
         return dataclasses.replace(layers, correlations=(torch.stack(power), torch.stack(basis)))
+    if method.network is not None:
+        # A likelihood would chase the certainty of blank areas without end.
+        return pool.layers(mask=pool.mask * ~pool.blank.all(1, keepdim=True))
     scale = noise_scale(pool, noise) if method.needs == "scale" else None
     return pool.layers(target=pool.target if method.needs == "target" else None, scale=scale)
 

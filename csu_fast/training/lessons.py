@@ -27,7 +27,7 @@ _LEAST_POOL_PIXELS = 2**18
 _MOST_POOL_VALUES = {"cpu": 2**24, "cuda": 2**27}
 _TYPICAL_PIXELS_PER_SECOND = {"cpu": 2**20, "cuda": 2**24}
 _VISITS_A_ROUND = 12
-# A teacher labels up to this share of the pixels that it trained on, which takes a fifth of its time.
+# A teacher labels up to this share of the pixels that it trained on, in a fifth of its time.
 _LABELLED_SHARE = 2 / 3
 # A fusion's branches take many passes of the denoiser, and fill many channels.
 _FUSED_SHARE, _MOST_FUSED_VALUES = 1 / 16, {"cpu": 2**22, "cuda": 2**25}

@@ -149,6 +149,7 @@ class Training:
             lessons.round_length(stage),
         )
         most_steps = stage.most_visits * lessons.pixels / (stage.pixels_a_step * team.size())
+        most_steps = max(most_steps, stage.least_steps)
         self._report(stage)
         while True:
             number = int(position.stage_steps // length)

@@ -1,6 +1,7 @@
 """A bounded set of tiles, drawn from all the data but favouring signal, to train on."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -70,6 +71,18 @@ class Pool:
     def inputs(self) -> Tensor:
         return self.noisy if self.context is None else torch.cat([self.noisy, self.context], 1)
 
+    @functools.cached_property
+    def blank(self) -> Tensor:
+        """Where there is no noise, since nothing changes in or around a cell."""
+        sides = self.noisy, -self.noisy
+        highest, lowest = (F.max_pool2d(F.max_pool2d(x, _CELL // 2), 3, 1, 1) for x in sides)
+        return F.interpolate((highest == -lowest).float(), self.noisy.shape[2:]) > 0
+
+    @functools.cached_property
+    def telling(self) -> Tensor:
+        """Where the pixels say something of the noise."""
+        return (self.untouched > 0) & ~self.blank.all(1, keepdim=True)
+
     @property
     def has_direction(self) -> bool:
         return self.adapts and any(group.calibration.has_direction for group, _ in self.groups)
@@ -100,7 +113,8 @@ class Pool:
             (g, slice(*map(int, np.searchsorted(kept, [s.start, s.stop])))) for g, s in self.groups
         )
         groups = [(group, span) for group, span in spans if span.start < span.stop]
-        tensors = {k: v[kept] for k, v in vars(self).items() if isinstance(v, Tensor)}
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        tensors = {name: one[kept] for name, one in fields.items() if isinstance(one, Tensor)}
         return dataclasses.replace(self, groups=groups, **tensors)  # type: ignore[arg-type]
 
 

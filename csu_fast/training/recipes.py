@@ -22,7 +22,9 @@ from csu_fast.noise.stacks import CONTEXT
 from csu_fast.training.settings import Settings, network_options
 
 _TUNING_RATE = 0.001
-_MOST_VISITS = {"teacher": 100, "student": 1000, "fusion": 10}
+# At 100 visits a teacher has learnt the noise of one small image, and costs it 0.3 to 1.7 dB.
+_MOST_VISITS = {"teacher": 20, "student": 100, "fusion": 10}
+_STEPS_TO_LEARN_ANYTHING = 300
 _BLEND_RATE = 0.02
 
 
@@ -42,6 +44,7 @@ class Stage:
     starts_as_teacher: bool = False
     starts_as_shipped: bool = False
     most_visits: float = math.inf  # to each pixel of the data, after which it would only overfit
+    least_steps: int = 0  # that it may take, however few the pixels
 
     @property
     def pixels_a_step(self) -> int:
@@ -114,8 +117,10 @@ def _plan_denoiser(
     context: dict[str, Any] = {"context": len(CONTEXT)} if kind.stack else {}
     options |= {"uncertainty": settings.uncertainty_loss != "none"} | settings.network_options
     shipped = ours and settings.start == "shipped"
-    # A stack's or a mosaic's network has more to learn than its start knows.
-    tunes = shipped and not kind.stack and kind.channels != 4
+    # A stack's, a mosaic's or an unusual network has more to learn than its start knows.
+    usual = settings.network == "unet" and not settings.network_options
+    starts_well = shipped and usual and kind.channels != 4
+    tunes = starts_well and not kind.stack
 
     def stage(name: str, method: Method, share: float, rate: float | None, **more: Any) -> Stage:
         own = {} if method.network else options
@@ -131,7 +136,7 @@ def _plan_denoiser(
 
     if form == "none":
         return [stage(settings.teacher_method, teaching, 1.0, settings.learning_rate)]
-    share = 0.0 if has_teacher else settings.teacher_share
+    share = 0.0 if has_teacher else settings.teacher_share or (0.4 if ours else 0.55)
     rate = settings.student_learning_rate or settings.learning_rate
     student = stage(
         "student", FORMS[form], 1 - share, rate, is_student=True, starts_as_teacher=alike
@@ -139,7 +144,11 @@ def _plan_denoiser(
     if has_teacher:
         return [student]
     teacher = stage("teacher", teaching, share, settings.learning_rate)
-    if ours:
-        teacher = dataclasses.replace(teacher, most_visits=_MOST_VISITS["teacher"])
-        student = dataclasses.replace(student, most_visits=_MOST_VISITS["student"])
-    return [teacher, student]
+    stages = [teacher, student]
+    if not ours:
+        return stages
+    more, least = 1 if tunes else 3, 0 if starts_well else _STEPS_TO_LEARN_ANYTHING
+    return [
+        dataclasses.replace(one, most_visits=more * _MOST_VISITS[one.name], least_steps=least)
+        for one in stages
+    ]

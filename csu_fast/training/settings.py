@@ -59,7 +59,7 @@ class Settings:
 
     cyclic_shift: str | None = None
     uncertainty_loss: str | None = None
-    teacher_share: float = 0.55
+    teacher_share: float | None = None
     start: str = "shipped"
 
     batch: int | None = None

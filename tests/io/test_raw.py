@@ -45,7 +45,7 @@ def test_mosaics_are_denoised_packed_and_come_back_as_mosaics(cli, tmp_path):
     )
     assert gain_in_db(noisy, result, clean) > 6
     model = csu_fast.load(model_file)
-    assert model.networks["raw"].channels == 4
+    assert model.takes_mosaics
     np.testing.assert_allclose(model.predict(noisy), result, atol=1e-5)
     cli("denoise", tmp_path / "raw.tif", "-o", tmp_path / "again", "--model", model_file)
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "again" / "raw.tif"), result)

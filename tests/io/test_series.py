@@ -104,7 +104,8 @@ def test_bands_leave_no_seams(model, monkeypatch):
     image = noise(300, 40, 3, dtype=np.float32)
     whole = model.predict(image)
     monkeypatch.setattr(BAND_VALUES, 5000)
-    np.testing.assert_allclose(model.predict(image), whole, atol=1e-2)
+    # Each band keeps its own mean, which moves it by a sliver of the noise.
+    np.testing.assert_allclose(model.predict(image), whole, atol=0.01 * (image - whole).std())
 
 
 @pytest.fixture
