@@ -65,6 +65,7 @@ PUBLIC = {
     "fmd_two_photon": lambda data: real_pairs(data / "FMD", "TwoPhoton*"),
     "fmd_widefield": lambda data: real_pairs(data / "FMD", "WideField*"),
     "cc15": lambda data: real_pairs(data / "CC15"),
+    "generated": lambda _: generated(),
     "stack": lambda _: {"stack": moving_stack()},
     "stack_frames": _frames_apart,
     # Nothing is tuned on these.

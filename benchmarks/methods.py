@@ -12,7 +12,7 @@ import click
 import torch
 
 from benchmarks.timing import WARM_ALLOCATOR, print_header, print_row, race, restart_with
-from csu_fast import accelerate
+from csu_fast.engine import accelerate_static
 from csu_fast.methods import METHODS
 from csu_fast.training.feed import Feed, Layers
 from csu_fast.training.recipes import plan_stages
@@ -37,7 +37,8 @@ class TorchAdam:
 def contenders(method, network_name, device, compiled):
     settings = Settings(method, network_name)
     stage = plan_stages(settings, device, has_teacher=False)[-1]
-    tiles = {name: torch.rand(8, 1, 128, 128) for name in ("noisy", "target", "scale")}
+    tiles = {name: torch.rand(8, 1, 128, 128) for name in ("noisy", "target", "scale", "error")}
+    tiles = tiles if stage.is_student else {k: v for k, v in tiles.items() if k != "error"}
     layers = Layers(tiles | {"mask": torch.ones(8, 1, 128, 128)}, torch.full((8, 2), 128))
 
     def step(wrap, layout=torch.channels_last):
@@ -60,7 +61,7 @@ def contenders(method, network_name, device, compiled):
         torch.compiler.reset()
         mode = "reduce-overhead" if device.type == "cuda" else None
         steps["compile bf16"] = plain(torch.bfloat16, functools.partial(torch.compile, mode=mode))
-    return functools.partial(step(accelerate), 0.5, 0.01), {
+    return functools.partial(step(accelerate_static), 0.5, 0.01), {
         k: s.on_device for k, s in steps.items()
     }
 

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 from csu_fast.engine.gpu import GpuEngine, measured_wins
 from csu_fast.engine.plan import CpuEngine
 from csu_fast.engine.recording import Engine, Recorder, this_thread
+from csu_fast.engine.replay import Replay, Run
 from csu_fast.engine.rules import CONVOLUTION_RULES, RULES
 from csu_fast.ops import backends
 
@@ -33,6 +34,16 @@ def accelerate(module: Module) -> Module:
     return _sharing_state(_accelerated_class(plain), module)
 
 
+def accelerate_static(module: Module) -> Module:
+    """For our own networks, which have no hooks and whose calls depend only on their input's shape.
+    Their Python runs once for each shape.
+    """
+    fast = accelerate(module)
+    assert isinstance(fast, Accelerated)
+    fast._runner().replays = {}
+    return fast
+
+
 def _sharing_state(kind: Any, module: Any) -> Any:
     """An instance of `kind` whose attributes are the very ones of `module`."""
     twin = object.__new__(kind)
@@ -50,7 +61,10 @@ class Accelerated:
         if _being_traced() or this_thread.recording:
             return forward()
         tensors = [one for one in (*args, *kwargs.values()) if isinstance(one, Tensor)]
-        return self._runner().run(self, forward, tensors)
+        runner = self._runner()
+        if runner.replays is not None and len(args) == 1 and not kwargs:
+            return runner.replay(self, forward, args[0])
+        return runner.run(self, forward, tensors)
 
     def explain(self) -> str:
         """What the latest call ran on the engine, and what on PyTorch, in order."""
@@ -92,6 +106,25 @@ class _Runner:
         self.history: list[Any] = []
         self.at_once = False
         self.modes_seen: set[tuple[bool, bool]] = set()
+        self.replays: dict[Any, Replay | None] | None = None
+        self.first_run: Run | None = None
+
+    def replay(self, module: Any, forward: Callable[[], Any], image: Tensor) -> Any:
+        assert self.replays is not None
+        key = (
+            (image.shape, image.stride(), image.dtype, image.device, image.requires_grad),
+            (module.training, torch.is_grad_enabled()),
+            (torch.get_num_threads(), backends.backend_for(image.device)),
+        )
+        if (known := self.replays.get(key)) is not None:
+            return known(image)
+        outputs = self.run(module, forward, [image])
+        run, self.first_run = self.first_run, None
+        if key not in self.replays and run is not None and self.history == [run.plan]:
+            for oldest in list(self.replays)[: 1 - CpuEngine.SHAPES_KEPT]:
+                del self.replays[oldest]
+            self.replays[key] = Replay.of(run, module, image, outputs)
+        return outputs
 
     def run(self, module: Any, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
         device = next((one.device for one in inputs if not one.is_cpu), self.cpu.device)
@@ -124,7 +157,9 @@ class _Runner:
     def _record(self, engine: Engine, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
         cpu_rules = CONVOLUTION_RULES if self.at_once else RULES
         rules = engine.rules if isinstance(engine, GpuEngine) else cpu_rules
-        recorder = Recorder(rules, engine, self.at_once)
+        recorder = Recorder(
+            rules, engine, self.at_once, self.replays is not None and engine is self.cpu
+        )
         this_thread.recording, this_thread.escaped = True, False
         try:
             with recorder:
@@ -133,7 +168,7 @@ class _Runner:
             this_thread.recording = False
         planar = all(one.is_contiguous() for one in inputs)
         recorder.flush(torch.contiguous_format if planar else torch.channels_last)
-        self.history = recorder.history
+        self.history, self.first_run = recorder.history, recorder.first_run
         if planar and (engine is not self.cpu or any(map(callable, recorder.history))):
             return pytree.tree_map_only(Tensor, _planar, result)
         return result

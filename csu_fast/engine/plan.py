@@ -139,7 +139,7 @@ class CpuEngine:
     """Keeps the latest few plans for each run of calls in a module's forward pass."""
 
     device = torch.device("cpu")
-    _SHAPES_KEPT = 4
+    SHAPES_KEPT = 4
 
     def __init__(self) -> None:
         self._workspace = Workspace()
@@ -151,7 +151,7 @@ class CpuEngine:
         key = signature, kernels, torch.get_num_threads()
         plan = recent.pop(key, None)
         if plan is None:
-            for oldest in list(recent)[: 1 - self._SHAPES_KEPT]:
+            for oldest in list(recent)[: 1 - self.SHAPES_KEPT]:
                 recent.pop(oldest, None)
             plan = Plan(*key, self._workspace)
         recent[key] = plan

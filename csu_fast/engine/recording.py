@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from csu_fast.engine import lowering
 from csu_fast.engine.graph import ABSENT, Shape
 from csu_fast.engine.plan import Call, Signature
+from csu_fast.engine.replay import Run
 
 Rule = Callable[..., Any]  # takes the recorder and a torch call's arguments; None declines
 
@@ -91,12 +92,15 @@ class Recorder(TorchFunctionMode):
     With `at_once`, each recorded call runs before it returns, so that nothing can escape.
     """
 
-    def __init__(self, rules: Mapping[Any, Rule], engine: Engine, at_once: bool) -> None:
+    def __init__(
+        self, rules: Mapping[Any, Rule], engine: Engine, at_once: bool, keeps_run: bool = False
+    ) -> None:
         super().__init__()
         self._rules, self._engine, self._at_once = rules, engine, at_once
         self._hooks = _saving_hooks()
-        self._place = 0
+        self._place, self._keeps_run = 0, keeps_run
         self.history: list[Any] = []  # the plans run, and the torch functions between them
+        self.first_run: Run | None = None
         self._clear()
 
     def _clear(self) -> None:
@@ -201,6 +205,8 @@ class Recorder(TorchFunctionMode):
             torch.contiguous_format if one.wants_contiguous or one.sizes[1] < 8 else wide_layout
             for one in results
         ]
+        if self._place == 1 and self._keeps_run:
+            self.first_run = Run(plan, tensors, layouts, results)
         values = iter(plan.run(tensors, layouts))
         for one in alive:
             value = next(values) if one.remake is None else one.remake()

@@ -20,7 +20,8 @@ from csu_fast.io.image_file import replacing
 from csu_fast.io.series import array_series
 from csu_fast.methods import METHODS
 from csu_fast.networks import Network
-from csu_fast.noise.calibration import Calibration, calibrate, measure_noise
+from csu_fast.noise.calibration import Calibration, calibrate
+from csu_fast.noise.grain import Grain
 from csu_fast.noise.stacks import StackAxis
 from csu_fast.noise.synthesis import generate_scene, photograph
 
@@ -55,7 +56,7 @@ def export(
     _check_portable(Kind.named(kind), model.config, given, white)
 
     noisy = _generate(network)
-    levels = np.array([(one.mean(dtype=float), measure_noise(one)) for one in noisy])
+    levels = np.array([(one.mean(dtype=float), Grain(one).level) for one in noisy])
     measured = Calibration(levels[:, :1, None], levels[:, 1:, None])
     stack = StackAxis(1, noisy.shape[1]) if network.context else None
     calibration = dataclasses.replace(given or measured, stack=stack, hot_jump=None)

@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from csu_fast.engine import accelerate
+from csu_fast.engine import accelerate, accelerate_static
 from csu_fast.methods import METHODS
 from csu_fast.methods.base import single_pass
 from csu_fast.networks import Network
+from csu_fast.networks.foreign import Foreign
 from csu_fast.ops.losses import LOG_VARIANCE_LIMIT
 
 
@@ -23,7 +24,7 @@ class Denoiser:
         self, network: Network, method: str | None = None, keeps_mean: bool = False
     ) -> None:
         self.keeps_mean, self.context = keeps_mean, network.context
-        self.network = accelerate(network)
+        self.network = (accelerate if isinstance(network, Foreign) else accelerate_static)(network)
         self._readout = METHODS[method].readout if method else single_pass
         grid = METHODS[method].grid if method else 1
         self.channels = network.channels

@@ -55,6 +55,8 @@ class Network(nn.Module):
         """Under autocast a residual image skips the low-precision layers, and keeps its own."""
         result, log_variance = last_layer, None
         if self.uncertainty:
-            result, log_variance = last_layer[:, : self.channels], last_layer[:, self.channels :]
+            # Copies, which the engine writes directly. Views would cost PyTorch a pass each.
+            result = last_layer[:, : self.channels].clone()
+            log_variance = last_layer[:, self.channels :].clone()
         own = image[:, : self.channels] if self.context else image
         return own + result if self.residual else result, log_variance

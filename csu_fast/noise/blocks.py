@@ -38,16 +38,18 @@ class Tiers(NamedTuple):
     tail: float  # how much flatter the very flattest blocks are. Noise sets a floor, so about 1.2
 
 
-def block_coefficients(sample: NDArray) -> NDArray:
+def block_coefficients(sample: NDArray, units: NDArray) -> NDArray:
     """(blocks, C, SIDE, SIDE) from (C, windows, rows, columns). Leaves out gaps and blank areas."""
     stride = min(max(round(math.sqrt(sample[0].size / _BLOCKS)), SIDE // 2), 2 * SIDE)
-    blocks = sliding_window_view(sample, (SIDE, SIDE), (2, 3))[:, :, ::stride, ::stride]
-    blocks = np.moveaxis(blocks, 0, 3).astype(np.float32, order="C").reshape(-1, SIDE, SIDE)
-    coefficients = (_DCT @ (blocks.reshape(-1, SIDE) @ _DCT.T).reshape(blocks.shape)).reshape(
-        -1, len(sample), SIDE, SIDE
-    )
-    detail = np.square(coefficients[:, :, SIDE // 2 :]).mean((2, 3)).min(1)
-    return coefficients[detail > 1e-6]
+    views = sliding_window_view(sample, (SIDE, SIDE), (2, 3))[:, :, ::stride, ::stride]
+    blocks = np.divide(np.moveaxis(views, 0, 3), units.astype(np.float32), order="C")
+    with np.errstate(invalid="ignore"):
+        across = (blocks.reshape(-1, SIDE) @ _DCT.T).reshape(-1, len(sample), SIDE, SIDE)
+        coefficients = _DCT @ across
+        fine = coefficients.reshape(len(across), len(sample), 2, -1)[:, :, 1]
+        detail = np.vecdot(fine, fine)
+    kept = ((detail > 1e-4) & (detail < np.inf)).all(1)
+    return coefficients if kept.all() else coefficients[kept]
 
 
 def tiers_of(coefficients: NDArray, brightness: NDArray) -> Tiers:
@@ -61,10 +63,12 @@ def tiers_of(coefficients: NDArray, brightness: NDArray) -> Tiers:
         ranked = np.take_along_axis(by_bin, roughness[by_bin].argsort(1), 1)
         for spectrum, shares in zip(spectra, (_FOLLOWING, _FLAT), strict=True):
             chosen = ranked[:, slice(*(math.ceil(share * ranked.shape[1]) for share in shares))]
-            values = coefficients[chosen]
+            values = np.moveaxis(coefficients[chosen].reshape(*chosen.shape, channels, -1), 2, 0)
             for c, d in itertools.combinations_with_replacement(range(channels), 2):
-                products = (values[:, :, c] * values[:, :, d]).mean(1)[:, measured]
-                spectrum[:, measured, c, d] = spectrum[:, measured, d, c] = products
+                products = np.einsum("bnf,bnf->bf", values[c], values[d]) / chosen.shape[1]
+                spectrum[:, measured, c, d] = spectrum[:, measured, d, c] = products[
+                    :, measured.ravel()
+                ]
     fine = np.sort((energy @ ring(5, 13).ravel().astype(np.float32))[by_bin])
     least, flat = (fine[:, int(share * fine.shape[1])] for share in (0.03, _FLAT[1]))
     return Tiers(brightness[chosen].mean(1), spectra[1], spectra[0], float(np.median(flat / least)))

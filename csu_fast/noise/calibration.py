@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from csu_fast.errors import InputError
 from csu_fast.io.series import Series
 from csu_fast.noise.correlation import Correlation, find_correlation
+from csu_fast.noise.grain import Grain, finite, row_step
 from csu_fast.noise.hot_pixels import without_hot_pixels
 from csu_fast.noise.stacks import CONTEXT, StackAxis, find_stack_axis
 
@@ -67,7 +68,7 @@ class Calibration:
         """float32. By default, with zero mean and a fixed noise level."""
         # The offset goes first, in a type that holds the pixels exactly.
         exact = np.result_type(plane.dtype, np.float32)
-        scaled = np.subtract(plane, self.zero.astype(exact), dtype=exact)
+        scaled = np.subtract(plane, self.zero.astype(exact), dtype=exact, order="C")
         scaled *= (1 / np.where(self.unit > 0, self.unit, np.inf)).astype(exact)
         return scaled.astype(np.float32, copy=False)
 
@@ -131,83 +132,44 @@ def _sample(series: Series, group: int) -> NDArray:
         for corner in np.roll(chosen, -number * per_frame)[:per_frame]:
             y, x = corners[corner]
             window = series.window(group, frame, slice(y, y + _WINDOW), slice(x, x + _WINDOW))
-            windows.append(window.astype(np.float64))
-    return np.stack(windows, axis=1)
+            windows.append(window)
+    return np.ascontiguousarray(np.stack(windows, axis=1))
 
 
 def _calibrate_sample(sample: NDArray, stack: StackAxis | None) -> Calibration:
-    sample[np.isinf(sample)] = np.nan
-    # Calibrating takes as long as denoising, so the rest is in single precision.
-    offset = np.array([_finite(channel).mean() for channel in sample])[:, None, None]
-    centred = (sample - offset[..., None]).astype(np.float32)
-    grain = list(map(_grain, centred))
-    hot_jump = np.array(list(map(_hot_jump, grain)))[:, None, None]
+    step = row_step(sample[0])
+    offset, centred = _centred(sample, step)
+    grains = list(map(Grain, centred))
+    hot_jump = np.array([grain.hot_jump for grain in grains])[:, None, None]
     tall = centred.reshape(len(sample), -1, sample.shape[3])
     if (mended := without_hot_pixels(tall, hot_jump)) is not tall:
-        centred = mended.reshape(sample.shape)
-        drift = np.array([_finite(channel).mean() for channel in centred])[:, None, None]
-        offset, centred = offset + drift, centred - drift[..., None]
-        grain = list(map(_grain, centred))
-    noise = np.array(list(map(_level, grain)))[:, None, None]
+        drift, centred = _centred(mended.reshape(sample.shape), step)
+        offset, grains = offset + drift, list(map(Grain, centred))
+    noise = np.array([grain.level for grain in grains])[:, None, None]
+    values = [finite(channel[:, ::step]) for channel in centred]
 
     correlation = None
     if noise.all():
-        correlation = find_correlation(centred / noise[..., None].astype(np.float32))
+        correlation = find_correlation(centred, noise)
     if correlation is not None and correlation.curves is not None:
         # Second differences see little of such noise.
-        pairs = zip(correlation.curves, centred / noise[..., None], strict=True)
-        factors = np.sqrt([curve.variance(_finite(channel)).mean() for curve, channel in pairs])
+        by_channel = zip(correlation.curves, values, noise.flat, strict=True)
+        factors = np.sqrt([curve.variance(x / level).mean() for curve, x, level in by_channel])
         scaled = zip(correlation.curves, NOISE_AFTER_SCALING / factors, strict=True)
         curves = [curve.rescaled(float(gain), 0) for curve, gain in scaled]
         correlation = dataclasses.replace(correlation, curves=curves)
         noise = noise * factors[:, None, None]
     survives = all(map(_survives_rounding, sample, noise.ravel()))
-    clipped = np.array(
-        [[(c == c.min()).mean(), (c == c.max()).mean()] for c in map(_finite, centred)]
-    )
+    clipped = np.array([[(x == x.min()).mean(), (x == x.max()).mean()] for x in values])
     return Calibration(offset, noise, survives, None, hot_jump, clipped, correlation, stack)
 
 
-def _finite(values: NDArray) -> NDArray:
-    """The finite values, or a single zero if there are none."""
-    finite = np.isfinite(values)
-    return values.ravel() if finite.all() else values[finite] if finite.any() else np.zeros(1)
-
-
-def measure_noise(windows: NDArray) -> float:
-    """The root mean square of white noise in (windows, rows, columns)."""
-    return _level(_grain(windows))
-
-
-def _grain(windows: NDArray) -> NDArray:
-    """The sizes of second differences along both axes, which cancel most structure (Immerkær
-    1996). They are in order, and scaled to the noise's own.
-    """
-    axes = [axis for axis in (1, 2) if windows.shape[axis] >= 3]
-    response = windows if axes else np.zeros(1)
-    for axis in axes:
-        response = np.diff(response, 2, axis)
-    return np.sort(np.abs(_finite(response))) / 6 ** (len(axes) / 2)
-
-
-def _level(grain: NDArray) -> float:
-    # Blank areas count for half the image at most.
-    grain = (
-        grain[max(2 * np.searchsorted(grain, 0, "right") - grain.size, 0) :] if grain[-1] else grain
-    )
-    # Outliers must not set the level. A median would, wrongly, find none in sparse photons.
-    ceiling = grain[int(0.999 * (grain.size - 1))] or grain[-1]
-    return (
-        float(ceiling * np.sqrt(np.square(grain.clip(max=ceiling) / ceiling).mean()))
-        if ceiling
-        else 0.0
-    )
-
-
-def _hot_jump(grain: NDArray) -> float:
-    """14 times Gaussian noise, or 4 photons where they are sparse."""
-    present = grain[np.searchsorted(grain, 0, "right") :]
-    return 6 * float(present[int(0.98 * (present.size - 1))]) if present.size else math.inf
+def _centred(sample: NDArray, step: int) -> tuple[NDArray, NDArray]:
+    """Each channel's mean, and what is left in float32."""
+    means = np.array([finite(channel[:, ::step]).mean(dtype=np.float64) for channel in sample])
+    exact = np.result_type(sample.dtype, np.float32)
+    centred = np.subtract(sample, means.astype(exact)[:, None, None, None], dtype=exact)
+    return means[:, None, None], centred.astype(np.float32, copy=False)
 
 
 def _survives_rounding(windows: NDArray, noise: float) -> bool:
@@ -218,7 +180,7 @@ def _survives_rounding(windows: NDArray, noise: float) -> bool:
     count, rows, columns = windows.shape
     tall, wide = min(_CELL, rows), min(_CELL, columns)
     cells = windows[:, : rows - rows % tall, : columns - columns % wide]
-    means = _finite(cells.reshape(count, rows // tall, tall, -1, wide).mean(axis=(2, 4)))
+    means = finite(cells.reshape(count, rows // tall, tall, -1, wide).mean((2, 4), np.float64))
     error = np.rint(means) - means
     keeps_contrast = np.sqrt(np.square(error).mean()) <= 0.1 * means.std()
     return bool(keeps_contrast and abs(error.mean()) <= 0.005 * abs(means.mean()))

@@ -70,19 +70,21 @@ class Correlation:
         return bool(np.ptp(self.neighbours) > 0.025 or np.ptp(self.stripes) > 0.02)
 
 
-def find_correlation(sample: NDArray) -> Correlation | None:
-    """From (C, windows, rows, columns) whose noise is near 1. None if it is white."""
-    if min(sample.shape[2:]) < SIDE or len(blocks := block_coefficients(sample)) < _LEAST_BLOCKS:
+def find_correlation(sample: NDArray, levels: NDArray) -> Correlation | None:
+    """From (C, windows, rows, columns), in units of each channel's level. None if it is white."""
+    if min(sample.shape[2:]) < SIDE:
+        return None
+    if len(blocks := block_coefficients(sample, levels)) < _LEAST_BLOCKS:
         return None
     means = blocks[:, :, 0, 0] / SIDE
     each = [tiers_of(blocks[:, [c]], means[:, c]) for c in range(len(sample))]
     if np.median([tiers.tail for tiers in each]) > 1.55:
         return None  # the picture hides whatever noise there is
-    levels = [tiers.flat[:, _FINE, 0, 0].mean(1) for tiers in each]
+    fine = [tiers.flat[:, _FINE, 0, 0].mean(1) for tiers in each]
     together = each[0]
     if len(each) > 1:
         variances = np.transpose(
-            [np.interp(means[:, c], each[c].brightness, level) for c, level in enumerate(levels)]
+            [np.interp(means[:, c], each[c].brightness, level) for c, level in enumerate(fine)]
         )
         scaled = blocks / np.sqrt(variances, dtype=np.float32)[:, :, None, None]
         together = tiers_of(scaled, means.mean(1))
@@ -100,7 +102,7 @@ def find_correlation(sample: NDArray) -> Correlation | None:
     whole = basis**2 @ power.mean((1, 2)) / (basis**2 @ power[:, _FINE].mean(1))
     curves = [
         curve_through(tiers.brightness, level * ratio)
-        for tiers, level, ratio in zip(each, levels, whole, strict=True)
+        for tiers, level, ratio in zip(each, fine, whole, strict=True)
     ]
     return Correlation(power / power.mean((1, 2)).sum() * len(power), basis, curves)
 

@@ -18,8 +18,8 @@ def without_hot_pixels(planes: NDArray, least_jump: NDArray) -> NDArray:
     steep = np.abs(steps, out=steps) > least_jump.astype(exact)
     if not steep.any():
         return planes
-    steep = np.pad(steep, [(0, 0), (0, 0), (1, 1)], constant_values=True)
-    channel, *place = suspects = np.nonzero(steep[..., 1:] & steep[..., :-1])
+    alone = np.concatenate([steep[..., :1], steep[..., 1:] & steep[..., :-1], steep[..., -1:]], 2)
+    channel, *place = suspects = np.unravel_index(np.flatnonzero(alone), planes.shape)
     rows, columns = (
         last - abs(last - abs(at[:, None] + offsets))  # mirrored at the edges
         for at, offsets, last in zip(place, _AROUND, np.subtract(planes.shape[1:], 1), strict=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from csu_fast.noise.calibration import measure_noise
+from csu_fast.noise.grain import Grain
 
 REACH = 8  # of the autocorrelation, in pixels
 _CELL = 16
@@ -31,7 +31,7 @@ def examine(noisy: NDArray, denoised: NDArray) -> Residual:
     removed = noisy - denoised
     strengths, structures = [], []
     for before, after, lost in zip(noisy, denoised, removed, strict=True):
-        if noise := measure_noise(before[None]):
+        if noise := Grain(before[None]).level:
             strengths.append(float(np.nanstd(lost)) / noise)
             structures += _structure(after, lost)
     return Residual(_mean(strengths), _mean(structures), _autocorrelation(removed))

@@ -97,12 +97,7 @@ def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device, passe
         gain = (power.mean() / power.mean(0)).mean()
         removed[tiles] = gain * correlate(removed[tiles], power, basis)
     denoised = noisy - scale * removed
-    unknown = 1 - least * curvature
-    for _, tiles in pool.groups:
-        # The curve takes the flattest pixels to be all noise, so what they show is its own error.
-        if (own := unknown[tiles].movedim(1, 0)[:, pool.telling[tiles, 0]]).numel():
-            unknown[tiles] -= own.kthvalue(own.shape[1] // 10 + 1).values.view(-1, 1, 1)
-    error = variance * unknown.clamp_min(_LEAST_ERROR)
+    error = variance * (1 - least * curvature).clamp_min(_LEAST_ERROR)
     return Labels(denoised, _variance(pool, curves, denoised).sqrt(), curves, error)
 
 

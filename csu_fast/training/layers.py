@@ -8,8 +8,9 @@ from torch.nn import functional as F
 
 from csu_fast import ops
 from csu_fast.methods.base import Method
-from csu_fast.noise.calibration import measure_noise, natural_white
+from csu_fast.noise.calibration import natural_white
 from csu_fast.noise.filtering import correlate
+from csu_fast.noise.grain import Grain
 from csu_fast.noise.models import NoiseModel
 from csu_fast.training.feed import Layers
 from csu_fast.training.pool import Group, Pool
@@ -66,7 +67,7 @@ def noise_scale(pool: Pool, noise: str | None) -> Tensor:
         model = NoiseModel.parse(noise) if noise else None
         if model is None or model.sigma[0] < model.sigma[1]:
             real = pool.noisy[tiles].where(pool.mask[tiles] > 0, torch.nan)
-            levels = [measure_noise(channel.double().numpy()) for channel in real.unbind(1)]
+            levels = [Grain(channel.numpy()).level for channel in real.unbind(1)]
             scale[tiles] = torch.tensor(levels)[:, None, None]
             continue
         variance = torch.tensor(model.sigma[0] ** 2)

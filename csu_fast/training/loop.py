@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from csu_fast import team
-from csu_fast.engine import accelerate
+from csu_fast.engine import accelerate_static
 from csu_fast.errors import InputError, TrainingError
 from csu_fast.inference.archive import Archive, read_archive
 from csu_fast.inference.model import Model
@@ -175,7 +175,12 @@ class Training:
         position, feed = self.position, Feed(layers, self.device)
         fresh_noise = lessons.added_noise if stage.method.needs == "target" else None
         step = Step(
-            stage, self.settings, accelerate(network), feed, position.patches_drawn, fresh_noise
+            stage,
+            self.settings,
+            accelerate_static(network),
+            feed,
+            position.patches_drawn,
+            fresh_noise,
         )
         for key, saved in position.optimiser.items():
             step.optimiser.state[key].copy_(saved)
