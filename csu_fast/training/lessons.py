@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from csu_fast import team
@@ -45,13 +45,12 @@ class Lessons:
         groups: list[Group],
         budget: Budget,
         share: float,
-        reader: Executor,
         on_error: Callable[[InputError], None] | None,
     ) -> None:
         self.job, self.kind, self.stages = job, kind, job.stages_for(kind)
         self.pixels = sum(group.pixels for group in groups)
         self.found: list[Finding] | None = None  # by the latest labelling
-        self._reader, self._on_error, self._pools = reader, on_error, dict[int, Future]()
+        self._on_error, self._pools = on_error, dict[int, Future]()
         sharded = len(groups) >= team.size()
         self._groups: Sequence[Group] = team.share(groups) if sharded else groups
         first, device, settings = self.stages[0], job.device.type, job.settings
@@ -79,7 +78,11 @@ class Lessons:
 
     def read_ahead(self, number: int) -> None:
         if number not in self._pools:
-            self._pools[number] = self._reader.submit(self._draw, number)
+            # The thread must end with its task. While its OpenMP workers exist, the training's
+            # sleep between calls instead of spinning, and a step takes twice as long.
+            reader = ThreadPoolExecutor(1)
+            self._pools[number] = reader.submit(self._draw, number)
+            reader.shutdown(wait=False)
 
     def _draw(self, number: int) -> Pool | None:
         pool = draw_pool(

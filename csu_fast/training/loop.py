@@ -5,7 +5,6 @@ import itertools
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -90,12 +89,8 @@ class Training:
         team.gather(None)  # everyone has read any checkpoint before the leader replaces it
         try:
             # Leaving inference mode also turns gradients on, whatever the caller had set.
-            with (
-                torch.inference_mode(False),
-                cudnn.flags(cudnn.enabled, deterministic=True),
-                ThreadPoolExecutor(1) as reader,
-            ):
-                networks, fusions = self._train_all(reader)
+            with torch.inference_mode(False), cudnn.flags(cudnn.enabled, deterministic=True):
+                networks, fusions = self._train_all()
         except KeyboardInterrupt:
             with whole_or_not_at_all():
                 self._save_checkpoint()
@@ -110,7 +105,7 @@ class Training:
         noise = [channel for found in self.position.noise.values() for channel in found]
         return Model(networks, config, noise, self.device, self.position.curve, fusions)
 
-    def _train_all(self, reader: Executor) -> tuple[dict[str, Network], dict[str, Network]]:
+    def _train_all(self) -> tuple[dict[str, Network], dict[str, Network]]:
         """A model's networks and its fusions."""
         groups, position = noisy_groups(self.job), self.position
         # The square root keeps a few files of one kind from getting no budget at all.
@@ -119,7 +114,7 @@ class Training:
         fusions, numbers, planned = {}, itertools.count(), 0.0
         for (kind, members), weight in zip(groups.items(), weights, strict=True):
             share = weight / sum(weights)
-            lessons = Lessons(self.job, kind, members, self.budget, share, reader, self.on_error)
+            lessons = Lessons(self.job, kind, members, self.budget, share, self.on_error)
             readable = all(team.gather(lessons.pool(0) is not None))
             earlier: list[Network] = []
             for stage, number in zip(lessons.stages, numbers, strict=False):

@@ -75,7 +75,9 @@ def plan_fusion(settings: Settings, device: torch.device, teacher: bool, share: 
 
 
 def _batch(settings: Settings, device: torch.device, passes: int = 1) -> int:
-    return settings.batch or (32 if device.type == "cuda" else 4) // passes
+    # The default recipe's networks are so small that 4 patches would not outweigh the optimiser.
+    on_cpu = 8 if settings.method == "csu" else 4
+    return settings.batch or (32 if device.type == "cuda" else on_cpu) // passes
 
 
 def plan_stages(

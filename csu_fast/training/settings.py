@@ -161,5 +161,5 @@ def _plain(name: str, value: Any) -> Any:
 
 def default_steps(pixels: int, device_type: str) -> int:
     """More data rewards more steps, and a small image would only be learnt by heart."""
-    most = 20_000 if device_type == "cuda" else 15_000
-    return min(max(round(5 * math.sqrt(pixels)), 300), most)
+    most = 20_000 if device_type == "cuda" else 10_000
+    return min(max(round(3 * math.sqrt(pixels)), 300), most)
