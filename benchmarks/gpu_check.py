@@ -4,6 +4,7 @@ Usage: python benchmarks/gpu_check.py RESULTS_FOLDER
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,12 +17,18 @@ ROOT = Path(__file__).resolve().parent.parent
 TOTAL_SECONDS = 460
 
 
+def uses_gpu(path):
+    return re.search(r"mark\.gpu|[( ](device|backend)[,)]", path.read_text("utf-8"))
+
+
 def steps(results):
     pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu"]
     yield "build", [sys.executable, "setup.py", "build_ext", "--inplace"]
     module = [sys.executable, "-m"]
     yield "info", [*module, "csu_fast", "info", "--check"]
-    yield "tests", [*pytest, "tests", f"--junitxml={results / 'tests.xml'}"]
+    # The other tests import libraries that a bare GPU machine lacks.
+    tests = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if uses_gpu(path)]
+    yield "tests", [*pytest, *tests, f"--junitxml={results / 'tests.xml'}"]
     yield "ops", [*module, "benchmarks.ops", "--device=cuda", "--no-compile"]
     methods = ["--method=csu", "--method=nbr", "--network=unet", "--no-compile"]
     yield "steps", [*module, "benchmarks.methods", "--device=cuda", *methods]

@@ -9,6 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import csu_fast
 from csu_fast.inference.denoiser import Denoiser
+from csu_fast.inference.kinds import Kind
 from csu_fast.inference.tiling import run_tiled
 from csu_fast.methods import METHODS
 from csu_fast.networks import NETWORKS
@@ -22,7 +23,8 @@ from tests.helpers import same_weights
 
 CPU = torch.device("cpu")
 RECIPES = [{"method": name} for name in ("csu", *METHODS)] + [
-    {"method": "nbr", "cyclic_shift": "paper", "optimiser": "adam"}
+    {"method": "nbr", "cyclic_shift": "paper", "optimiser": "adam"},
+    {"method": "supervised", "frequency_masking": True},
 ]
 
 
@@ -54,8 +56,25 @@ def test_a_recorded_step_replays_with_new_draws_and_schedules(recipe):
     for progress in 0.2, 0.6, 0.9:
         eager(progress, 1 - progress)
         recorded(progress, 1 - progress)
-    assert recorded.seed[1] == 16
+    assert recorded.seed[1] == 4 * recorded.stage.batch
     torch.testing.assert_close(recorded.optimiser.weights, eager.optimiser.weights)
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_the_stages_for_correlated_colour_stacks_read_nothing_back_either(number):
+    settings, meta = Settings(patch=16, fusion="blend"), torch.device("meta")
+    stage = plan_stages(settings, CPU, False, Kind(3, True, True))[number]
+    depths = [
+        {"noisy": 3, "context": 12, "scale": 3, "noise": 1},
+        {"noisy": 3, "context": 12, "scale": 3, "target": 3, "error": 3},
+        {"noisy": 48, "target": 6},
+    ][number]
+    tiles = {name: torch.rand(2, n, 32, 32) for name, n in (depths | {"mask": 1}).items()}
+    spectra = (torch.ones(1, 3, 16, 16), torch.eye(3)[None]) if "noise" in tiles else None
+    feed = Feed(Layers(tiles, torch.full((2, 2), 32), correlations=spectra), meta)
+    step = step_module.Step(stage, settings, stage.build(3).to(meta), feed)
+    step(0.5, 1.0)
+    assert step.optimiser.gradient.is_meta
 
 
 @pytest.mark.gpu

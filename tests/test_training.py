@@ -9,8 +9,8 @@ from csu_fast.networks import DENOISERS
 from csu_fast.noise.models import NoiseModel
 from csu_fast.ops import backends
 from csu_fast.training import optimiser
+from csu_fast.training.drawing import draw_pool, noisy_groups
 from csu_fast.training.job import TrainingJob
-from csu_fast.training.pool import draw_pool, noisy_groups
 from csu_fast.training.settings import Settings
 from csu_fast.training.survey import survey
 from tests.helpers import gain_in_db, same_weights

@@ -59,6 +59,9 @@ def _archive(path: Path) -> Iterator[str]:
 def _image(path: Path) -> Iterator[str]:
     with open_image(path) as file:
         for series in file.series:
-            levels = ", ".join(f"{n:.3g}" for group in calibrate(series) for n in group.noise.flat)
             yield f"{series.name}: axes {series.axes}, shape {series.shape}, {series.dtype}"
-            yield f"  noise by channel: {levels}"
+            groups = calibrate(series)
+            levels = (
+                f"{n:.3g}" + " (correlated)" * g.correlated for g in groups for n in g.noise.flat
+            )
+            yield f"  noise by channel: {', '.join(levels)}"

@@ -206,6 +206,10 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model as one safetensors file. A module of your own is left out of it."""
         ours = {kind: one for kind, one in self.networks.items() if not isinstance(one, Foreign)}
+        if not ours | self.fusions:
+            raise ValueError(
+                "this model is only a module of your own, which csu_fast does not save"
+            )
         record = {"config": self.config, "noise": self.noise, "curve": self.curve}
         Archive("model", ours | self.fusions, record).save(Path(path))
 

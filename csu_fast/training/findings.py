@@ -9,7 +9,7 @@ import numpy as np
 from csu_fast.noise.curve import NoiseCurve
 from csu_fast.training.pool import Group
 
-Finding = dict[str, Any]  # docs/training.md lists the keys
+Finding = dict[str, Any]  # docs/recipe.md lists the keys
 
 _CLIPPED = 0.01
 

@@ -14,12 +14,13 @@ from csu_fast.networks import Network
 from csu_fast.noise.models import NoiseModel
 from csu_fast.training.branches import paired_layers, unpaired_layers
 from csu_fast.training.budget import Budget
+from csu_fast.training.drawing import draw_pool
 from csu_fast.training.feed import Layers
 from csu_fast.training.findings import Finding, findings
 from csu_fast.training.job import TrainingJob
 from csu_fast.training.labels import label_pool
 from csu_fast.training.layers import layers_for, noise_scale
-from csu_fast.training.pool import Group, Pool, draw_pool
+from csu_fast.training.pool import Group, Pool
 from csu_fast.training.recipes import Stage
 from csu_fast.training.surprises import with_surprises
 

@@ -19,13 +19,13 @@ from csu_fast.inference.model import Model
 from csu_fast.networks import Network
 from csu_fast.networks.unet import UNet
 from csu_fast.training.budget import Budget
+from csu_fast.training.drawing import noisy_groups
 from csu_fast.training.feed import Feed, Layers
 from csu_fast.training.findings import Finding
 from csu_fast.training.interrupts import whole_or_not_at_all
 from csu_fast.training.job import TrainingJob
 from csu_fast.training.lessons import Lessons
 from csu_fast.training.logs import Logs, Point
-from csu_fast.training.pool import noisy_groups
 from csu_fast.training.recipes import Stage
 from csu_fast.training.starting import start_from_shipped
 from csu_fast.training.step import Step, usual_rate
