@@ -15,7 +15,6 @@ UNCERTAINTY_LOSSES = ("none", "squared", "absolute")
 _DONORS = 2
 # The two losses then pull on the shared layers in a ratio that leaves the image unharmed.
 _UNCERTAINTY_WEIGHT = 1e-3
-_OWN_SHARE = 0.5  # of the gap between student and teacher that is the student's error
 
 
 def _receivers(batch: Batch) -> Tensor:
@@ -48,7 +47,7 @@ def _corrected_loss(network: nn.Module, batch: Batch, uncertainty_loss: str) -> 
     if batch.error is not None:
         # The truth lies this far off, so θ learns the result's error: from the real inputs.
         gap, lam = prediction - denoised, 1.0
-        targets = prediction + batch.error[:-_DONORS].addcmul(gap, gap, value=_OWN_SHARE).sqrt_()
+        targets = prediction + batch.error[:-_DONORS].addcmul(gap, gap).sqrt_()
         log_variance = log_variance.where(shifted.view(-1, 1, 1, 1) == 0, log_variance.detach())
     absolute = uncertainty_loss == "absolute"
     uncertainty = ops.niau_loss(prediction, targets, log_variance, lam, mask, absolute=absolute)

@@ -19,6 +19,9 @@ RADIUS = np.hypot(DOWN, ACROSS)
 
 _DCT = np.cos(FREQUENCIES[:, None] * (np.arange(SIDE) + 0.5)).astype(np.float32)
 _DCT /= np.linalg.norm(_DCT, axis=1, keepdims=True)
+# Every product here is small. A large one would wake NumPy's own threads, which then spin against
+# the network's.
+_DCT_T = _DCT.T.copy()
 _HALVES = [(parity == (DOWN + ACROSS) % 2) & (RADIUS > 0) for parity in (0, 1)]
 _BLOCKS, _BINS, _LEAST_IN_A_BIN = 1600, 8, 100
 _FLAT, _FOLLOWING = (0, 0.15), (0.25, 0.5)  # as shares of a bin, flattest first
@@ -44,9 +47,8 @@ def block_coefficients(sample: NDArray, units: NDArray) -> NDArray:
     views = sliding_window_view(sample, (SIDE, SIDE), (2, 3))[:, :, ::stride, ::stride]
     blocks = np.divide(np.moveaxis(views, 0, 3), units.astype(np.float32), order="C")
     with np.errstate(invalid="ignore"):
-        across = (blocks.reshape(-1, SIDE) @ _DCT.T).reshape(-1, len(sample), SIDE, SIDE)
-        coefficients = _DCT @ across
-        fine = coefficients.reshape(len(across), len(sample), 2, -1)[:, :, 1]
+        coefficients = _DCT @ blocks.reshape(-1, len(sample), SIDE, SIDE) @ _DCT_T
+        fine = coefficients.reshape(len(coefficients), len(sample), 2, -1)[:, :, 1]
         detail = np.vecdot(fine, fine)
     kept = ((detail > 1e-4) & (detail < np.inf)).all(1)
     return coefficients if kept.all() else coefficients[kept]
@@ -59,7 +61,7 @@ def tiers_of(coefficients: NDArray, brightness: NDArray) -> Tiers:
     energy = np.square(coefficients).sum(1).reshape(count, -1)
     spectra = np.zeros((2, bins, SIDE, SIDE, channels, channels))
     for chooser, measured in _HALVES, _HALVES[::-1]:
-        roughness = energy @ (chooser & (RADIUS < 11)).ravel().astype(np.float32)
+        roughness = np.vecdot(energy, (chooser & (RADIUS < 11)).ravel().astype(np.float32))
         ranked = np.take_along_axis(by_bin, roughness[by_bin].argsort(1), 1)
         for spectrum, shares in zip(spectra, (_FOLLOWING, _FLAT), strict=True):
             chosen = ranked[:, slice(*(math.ceil(share * ranked.shape[1]) for share in shares))]
@@ -69,6 +71,6 @@ def tiers_of(coefficients: NDArray, brightness: NDArray) -> Tiers:
                 spectrum[:, measured, c, d] = spectrum[:, measured, d, c] = products[
                     :, measured.ravel()
                 ]
-    fine = np.sort((energy @ ring(5, 13).ravel().astype(np.float32))[by_bin])
+    fine = np.sort(np.vecdot(energy, ring(5, 13).ravel().astype(np.float32))[by_bin])
     least, flat = (fine[:, int(share * fine.shape[1])] for share in (0.03, _FLAT[1]))
     return Tiers(brightness[chosen].mean(1), spectra[1], spectra[0], float(np.median(flat / least)))

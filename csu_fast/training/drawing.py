@@ -36,7 +36,8 @@ def noisy_groups(job: TrainingJob) -> dict[Kind, list[Group]]:
                     calibration = dataclasses.replace(own, white=job.settings.white)
                     group = Group(source, series, number, summary, calibration)
                     groups.setdefault(job.kind_of(summary.plane_shape[0], own), []).append(group)
-    return dict(sorted(groups.items()))
+    # Those with correlated noise stop early, and go first so that the others get their time.
+    return {kind: groups[kind] for kind in sorted(groups, key=lambda k: (not k.correlated, k))}
 
 
 def draw_pool(

@@ -111,18 +111,19 @@ class Training:
         # The square root keeps a few files of one kind from getting no budget at all.
         weights = [math.sqrt(sum(group.pixels for group in kind)) for kind in groups.values()]
         denoisers = dict(self.job.backbone.networks) if self.job.backbone else {}
-        fusions, numbers, planned = {}, itertools.count(), 0.0
+        fusions, numbers, left = {}, itertools.count(), 1.0
         for (kind, members), weight in zip(groups.items(), weights, strict=True):
             share = weight / sum(weights)
             lessons = Lessons(self.job, kind, members, self.budget, share, self.on_error)
             readable = all(team.gather(lessons.pool(0) is not None))
             earlier: list[Network] = []
             for stage, number in zip(lessons.stages, numbers, strict=False):
-                name, planned = f"{kind.name}-{stage.name}", planned + share * stage.share
+                name, portion = f"{kind.name}-{stage.name}", round(share * stage.share / left, 9)
+                left -= share * stage.share
                 network = self._network(name, stage, kind.channels, earlier)
                 if number >= position.stage:
                     if readable:
-                        self._train_stage(name, stage, lessons, earlier, round(planned, 9))
+                        self._train_stage(name, stage, lessons, earlier, portion)
                     with whole_or_not_at_all():
                         position.previous_stage_steps = position.stage_steps
                         position.stage, position.stage_steps, position.optimiser = number + 1, 0, {}
@@ -135,22 +136,25 @@ class Training:
         return denoisers, fusions
 
     def _train_stage(
-        self, name: str, stage: Stage, lessons: Lessons, earlier: list[Network], end: float
+        self, name: str, stage: Stage, lessons: Lessons, earlier: list[Network], portion: float
     ) -> None:
-        """Round by round, until the share `end` of the budget is spent or more would overfit."""
+        """Round by round, until `portion` of the remaining budget is spent or more would overfit."""
         position, network, length = (
             self.position,
             self.position.networks[name],
             lessons.round_length(stage),
         )
         most_steps = stage.most_visits * lessons.pixels / (stage.pixels_a_step * team.size())
-        most_steps = max(most_steps, stage.least_steps)
+        most_steps = min(max(most_steps, stage.step_limits[0]), stage.step_limits[1])
         self._report(stage)
         while True:
             number = int(position.stage_steps // length)
             if (pool := lessons.pool(number)) is None:
                 raise TrainingError("the inputs can no longer be read")
             layers = lessons.layers(stage, pool, earlier, position.previous_stage_steps)
+            if position.stage_steps == 0:
+                position.stage_began = self.budget.agreed
+            end = round(position.stage_began + portion * (1 - position.stage_began), 9)
             if length < math.inf and self.budget.has_room_for(length, end):
                 lessons.read_ahead(number + 1)
             step = self._step(stage, network, layers, lessons)
@@ -185,8 +189,6 @@ class Training:
     def _run_steps(self, name: str, step: Step, end: float, most: float, pause: float) -> bool:
         """Up to step `pause` of the stage. Returns whether the stage is over."""
         position, budget, summed = self.position, self.budget, 0
-        if position.stage_steps == 0:
-            position.stage_began = budget.agreed
         step.network.train()
         while (spent := budget.agreed) < end and position.stage_steps < min(most, pause):
             by_budget = (spent - position.stage_began) / (end - position.stage_began)

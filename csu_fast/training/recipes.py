@@ -24,6 +24,8 @@ from csu_fast.training.settings import Settings, network_options
 _TUNING_RATE = 0.001
 # At 100 visits a teacher has learnt the noise of one small image, and costs it 0.3 to 1.7 dB.
 _MOST_VISITS = {"teacher": 20, "student": 100, "fusion": 10}
+# Given longer, a network learns to tell drawn noise from a camera's own, and keeps the camera's.
+_CORRELATED_STEPS = {"teacher": 250, "student": 600}
 _STEPS_TO_LEARN_ANYTHING = 300
 _BLEND_RATE = 0.02
 
@@ -44,7 +46,7 @@ class Stage:
     starts_as_teacher: bool = False
     starts_as_shipped: bool = False
     most_visits: float = math.inf  # to each pixel of the data, after which it would only overfit
-    least_steps: int = 0  # that it may take, however few the pixels
+    step_limits: tuple[float, float] = (0, math.inf)  # between which that limit is held
 
     @property
     def pixels_a_step(self) -> int:
@@ -151,6 +153,13 @@ def _plan_denoiser(
         return stages
     more, least = 1 if tunes else 3, 0 if starts_well else _STEPS_TO_LEARN_ANYTHING
     return [
-        dataclasses.replace(one, most_visits=more * _MOST_VISITS[one.name], least_steps=least)
+        dataclasses.replace(
+            one,
+            most_visits=more * _MOST_VISITS[one.name],
+            step_limits=(
+                least,
+                more * _CORRELATED_STEPS[one.name] if kind.correlated else math.inf,
+            ),
+        )
         for one in stages
     ]
