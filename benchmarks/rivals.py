@@ -56,7 +56,7 @@ def by_careamics(images, seconds, tuned):
         careamist = CAREamist(config, work_dir=folder)
         careamist.train(train_data=images)
         began = time.perf_counter()
-        results, _ = careamist.predict(images, tile_size=None)
+        results, _ = careamist.predict(images, batch_size=1, tile_size=None)
         print(sum(x.size for x in images) / (time.perf_counter() - began) / 1e6, "MP/s")
     return results
 

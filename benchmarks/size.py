@@ -6,6 +6,7 @@ At full scale it needs 11 GB of disk. It exits with status 1 if a target is miss
 """
 
 import argparse
+import functools
 import math
 import os
 import subprocess
@@ -19,7 +20,7 @@ import tifffile
 
 MOST_BYTES = 1.5e9
 LEAST_SHARE_OF_RATE = 0.85
-FRAME, SMALL = 1024, 512
+FRAME = 1024
 
 
 def noisy_rows(count, width):
@@ -48,14 +49,19 @@ def make_plane(folder, scale):
     return f"a plane of {side:,}²"
 
 
-def make_files(folder, scale):
+def make_files(folder, scale, side):
     count = math.ceil(10_000 * scale)
     for number in range(count):
-        write_tiff(folder / f"{number:05}.tif", SMALL, SMALL)
-    return f"{count:,} files of {SMALL}²"
+        write_tiff(folder / f"{number:05}.tif", side, side)
+    return f"{count:,} files of {side}²"
 
 
-JOBS = {"stack": make_stack, "plane": make_plane, "files": make_files}
+JOBS = {
+    "stack": make_stack,
+    "plane": make_plane,
+    "files": functools.partial(make_files, side=512),
+    "small-files": functools.partial(make_files, side=256),
+}
 
 
 def peak_bytes(*arguments):
@@ -89,7 +95,6 @@ def seconds_in_memory(folder, model):
 
 
 def measure_memory(work, options):
-    """Leaves a model in `work`."""
     print("| Job, with training | Peak memory |\n|---|---|")
     peaks = []
     for name in options.only:
@@ -98,7 +103,6 @@ def measure_memory(work, options):
             title, output = JOBS[name](noisy, options.scale), Path(scratch, "out")
             training = "--steps", options.steps, "--device", options.device
             peaks.append(peak_bytes(noisy, "-o", output, *training))
-            (output / "csu-fast" / "model.safetensors").replace(work / "model.safetensors")
         print(f"| {title} | {peaks[-1] / 1e9:.2f} GB |", flush=True)
     return max(peaks) < MOST_BYTES
 
@@ -108,7 +112,9 @@ def measure_time(work, options):
     import csu_fast
 
     model_file, shares = work / "model.safetensors", []
-    model = csu_fast.load(model_file, options.device)
+    rows = np.frombuffer(b"".join(noisy_rows(256, 256)), np.uint16).reshape(256, 256)
+    model = csu_fast.train(rows, steps=10, device=options.device)
+    model.save(model_file)
     lines = [
         "\n| Job | Seconds | MP/s from files | MP/s in memory | Share |\n|---|---|---|---|---|"
     ]
@@ -126,17 +132,23 @@ def measure_time(work, options):
     return min(shares) >= LEAST_SHARE_OF_RATE
 
 
+# Memory goes first: a child's peak starts from its parent's, which torch would raise.
+MEASURES = {"memory": measure_memory, "time": measure_time}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--scale", type=float, default=1, help="of every job's size")
     parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--measure", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--steps", type=int, default=2000, help="of training")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--folder", help="for the files, in place of the temporary folder")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as work:
-        # Memory goes first: a child's peak starts from its parent's, which torch would raise.
-        met = [measure_memory(Path(work), options), measure_time(Path(work), options)]
+        met = [
+            one(Path(work), options) for name, one in MEASURES.items() if name in options.measure
+        ]
     return int(not all(met))
 
 

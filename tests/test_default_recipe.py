@@ -96,6 +96,13 @@ def test_channels_do_not_bleed(axes):
         assert abs(np.polyfit(source.ravel(), result[1].ravel(), 1)[0]) < 0.02
 
 
+def test_an_empty_colour_stays_empty_and_harms_no_other(scene):
+    noisy, truth = (np.dstack([x, np.zeros_like(x), x.T]).astype(np.float32) for x in scene)
+    result = csu_fast.denoise(noisy, steps=200)
+    assert not result[..., 1].any()
+    assert gain_in_db(noisy, result, truth) > 7
+
+
 def test_hot_pixels_go_and_disturb_nothing(model, scene):
     noisy, hot = scene[0].copy(), np.random.default_rng(0).random(scene[0].shape) < 0.001
     noisy[hot] = 65535

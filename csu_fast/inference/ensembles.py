@@ -1,5 +1,7 @@
 """Ways to combine several passes of one denoiser."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -38,9 +40,10 @@ class Ensemble:
     ) -> None:
         self.denoiser, self.name, self.teacher, self.clips = denoiser, name, teacher, clips
         self.fusion = None if fusion is None else accelerate(fusion)
-        self.channels, self.alignment = denoiser.channels, denoiser.alignment
+        self.channels = denoiser.channels
         self.context, self.keeps_mean = denoiser.context, denoiser.keeps_mean
         parts = [part for part in (denoiser, teacher, fusion) if part is not None]
+        self.alignment = math.lcm(*(part.alignment for part in parts))
         self.halo = min(
             max(part.halo for part in parts) + (fusion.halo if fusion else 0), WHOLE_IMAGE
         )

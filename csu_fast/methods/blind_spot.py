@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from csu_fast import ops
 from csu_fast.methods.base import Batch, Method
 from csu_fast.networks.blind_spot import BlindSpotNet
-from csu_fast.noise.curve import NoiseCurve
+from csu_fast.noise.curve import LEAST_VARIANCE, NoiseCurve
 from csu_fast.ops.losses import LOG_VARIANCE_LIMIT
 
 
@@ -42,7 +42,8 @@ class BlindPrediction(NamedTuple):
         """The first two derivatives of −log p by each pixel. By Tweedie's formula, the clean image
         is expected at `noisy` minus the noise's covariance times the first.
         """
-        precision = 1 / self.variance.maximum(least_variance)
+        # Where a channel has no noise the network was never trained, and must have no say.
+        precision = (least_variance > LEAST_VARIANCE) / self.variance.maximum(least_variance)
         pull = (noisy - self.given_earlier_channels(noisy)) * precision
         slope, curvature = pull.clone(), precision.clone()
         for channel, row in enumerate(self.couplings, 1):

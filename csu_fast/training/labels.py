@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -32,6 +31,7 @@ _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**20}
 # Even where the picture is flattest, this share of a blind prediction's error is not the noise.
 _LEAST_ERROR = 0.01
 _FLIPS = (), (3,), (2,), (2, 3)  # a mirror first: the network has the rotations built in
+_TILES_AT_A_TIME = 8
 _NUDGE = 0.3  # of the noise's size, for measuring how a teacher responds to it
 
 
@@ -73,32 +73,41 @@ def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device, passe
         return torch.stack([torch.cat(network(images.flip(d)), 1).flip(d) for d in flips]).mean(0)
 
     outputs = in_batches(mean_outputs, pool.inputs, device)
-    blind = BlindPrediction.of(outputs[:, :channels], outputs[:, channels:])
-    curves = _fit_curves(pool, blind.mean, blind.variance.sum(1, keepdim=True).expand_as(noisy))
+    mean, spread = outputs.split([channels, outputs.shape[1] - channels], dim=1)
+    roughness = (BlindPrediction.of(mean, spread).variance * ~pool.blank).sum(1, keepdim=True)
+    curves = _fit_curves(pool, mean, roughness.expand_as(noisy))
     if curves:
         table = torch.tensor([by_channel for _, by_channel in curves])
         network.noise_curve.copy_(table.median(0).values.T[:, :, None, None])
 
-    variance = _variance(pool, curves, blind.mean) * (1 - _LEAST_ERROR)
-    least = variance.clone()
-    correlated = [
-        (g, tiles) for g, tiles in pool.groups if pool.adapts and g.calibration.correlation
-    ]
-    for group, tiles in correlated:
-        assert group.calibration.correlation is not None
-        own_share = np.linalg.cholesky(group.calibration.correlation.colours).diagonal() ** 2
-        least[tiles] *= torch.from_numpy(own_share).view(-1, 1, 1)
+    variance = _variance(pool, curves, mean).mul_(1 - _LEAST_ERROR)
+    for group, tiles in pool.groups:
+        for start in range(tiles.start, tiles.stop, _TILES_AT_A_TIME):
+            part = slice(start, min(start + _TILES_AT_A_TIME, tiles.stop))
+            blind = BlindPrediction.of(mean[part], spread[part])
+            heeded = group if pool.adapts and group.calibration.correlation else None
+            # The results take the place of what they came from, since a pool is large.
+            mean[part], variance[part] = _posterior(
+                noisy[part], blind, variance[part] * pool.mask[part], heeded
+            )
+    return Labels(mean, _variance(pool, curves, mean).sqrt_(), curves, variance)
+
+
+def _posterior(
+    noisy: Tensor, blind: BlindPrediction, variance: Tensor, correlated: Group | None
+) -> tuple[Tensor, Tensor]:
+    """The clean image's mean and variance, given the noise's."""
+    least, scale = variance, variance.sqrt()
+    if correlated is not None:
+        power, basis = correlation_tensors(correlated)
+        colours = basis * power.mean((1, 2)) @ basis.T
+        least = variance * torch.linalg.cholesky(colours).diagonal().square().view(-1, 1, 1)
     slope, curvature = blind.slope_and_curvature(noisy, least)
-    scale = variance.sqrt()
-    removed = slope * scale * pool.mask
-    for group, tiles in correlated:
-        power, basis = correlation_tensors(group)
+    removed = slope * scale
+    if correlated is not None:
         # The curve is of the part of a pixel's noise that its neighbours do not give away.
-        gain = (power.mean() / power.mean(0)).mean()
-        removed[tiles] = gain * correlate(removed[tiles], power, basis)
-    denoised = noisy - scale * removed
-    error = variance * (1 - least * curvature).clamp_min(_LEAST_ERROR)
-    return Labels(denoised, _variance(pool, curves, denoised).sqrt(), curves, error)
+        removed = correlate(removed, power, basis) * (power.mean() / power.mean(0)).mean()
+    return noisy - scale * removed, variance * (1 - least * curvature).clamp_min(_LEAST_ERROR)
 
 
 def _by_response(pool: Pool, teacher: Denoiser, device: torch.device) -> Labels:

@@ -27,7 +27,7 @@ def layers_for(method: Method, pool: Pool, noise: str | None) -> Layers:
         return dataclasses.replace(layers, correlations=(torch.stack(power), torch.stack(basis)))
     if method.network is not None:
         # A likelihood would chase the certainty of blank areas without end.
-        return pool.layers(mask=pool.mask * ~pool.blank.all(1, keepdim=True))
+        return pool.layers(mask=pool.mask * ~pool.blank)
     scale = noise_scale(pool, noise) if method.needs == "scale" else None
     return pool.layers(target=pool.target if method.needs == "target" else None, scale=scale)
 

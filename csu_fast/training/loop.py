@@ -138,7 +138,7 @@ class Training:
     def _train_stage(
         self, name: str, stage: Stage, lessons: Lessons, earlier: list[Network], portion: float
     ) -> None:
-        """Round by round, until `portion` of the remaining budget is spent or more would overfit."""
+        """Round by round, until it has spent `portion` of what is left or more would overfit."""
         position, network, length = (
             self.position,
             self.position.networks[name],
