@@ -106,6 +106,7 @@ class ImageOnly(nn.Module):
 DESIGNS = {
     "dncnn17": (dncnn, 1),
     "b2ub_unet": (lambda: ImageOnly("b2ub-unet", 3), 3),
+    "unet": (lambda: ImageOnly("unet", 1, uncertainty=True), 1),
     "default_student": (lambda: ImageOnly("unet", 1, uncertainty=True, summed=True), 1),
     "default_teacher": (lambda: ImageOnly("blind-spot", 1), 1),
     "drunet": (DRUNet, 3),

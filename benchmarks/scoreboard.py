@@ -77,7 +77,9 @@ def model_figures(model, name, pairs):
 
 def plot(rows, path):
     names = list(dict.fromkeys(row["set"] for row in rows))
-    names = [name for name in names if sum(row["set"] == name for row in rows) > 1] or names
+    names = [
+        name for name in names if any(row["set"] == name and row["tool"] != OURS for row in rows)
+    ] or names
     figure = Figure(figsize=(3.6 * len(names), 5.5), layout="constrained")
     for name, column in zip(names, figure.subplots(2, len(names), squeeze=False).T, strict=True):
         for colour, tool in enumerate(dict.fromkeys(row["tool"] for row in rows)):

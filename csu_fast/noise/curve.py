@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_BINS = 16
+_BINS, _FEWEST_BINS = 16, 4
 _FLAT_SHARE = 0.25
 _MOST_PIXELS = 2**18
 LEAST_VARIANCE = 1e-6
@@ -74,7 +74,7 @@ def fit_noise_curve(noisy: NDArray, mean: NDArray, variance: NDArray) -> NoiseCu
     """
     step = len(noisy) // _MOST_PIXELS + 1 | 1  # odd, so as not to follow a column
     noisy, mean, variance = (v[::step].astype(np.float64) for v in (noisy, mean, variance))
-    bins = max(1, min(_BINS, len(noisy) // 1024))
+    bins = max(1, min(_BINS, len(noisy) // 1024), min(_FEWEST_BINS, len(noisy) // 128))
     order = mean.argsort(kind="stable")[: len(mean) // bins * bins].reshape(bins, -1)
     brightness, predicted, error = mean[order], variance[order], (noisy - mean)[order] ** 2
 

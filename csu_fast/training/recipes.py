@@ -122,8 +122,8 @@ def _plan_denoiser(
     options |= {"uncertainty": settings.uncertainty_loss != "none"} | settings.network_options
     shipped = ours and settings.start == "shipped"
     # A stack's, a mosaic's or an unusual network has more to learn than its start knows.
-    usual = settings.network == "unet" and not settings.network_options
-    starts_well = shipped and usual and kind.channels != 4
+    usual_network = settings.network == "unet" and not settings.network_options
+    starts_well = shipped and usual_network and kind.channels != 4
     tunes = starts_well and not kind.stack
 
     def stage(name: str, method: Method, share: float, rate: float | None, **more: Any) -> Stage:
