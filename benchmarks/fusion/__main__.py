@@ -109,6 +109,7 @@ def gain(lab):
     print_header("noise", "alone", "flips", "fusion")
     for noise, limits in ("clipped-gaussian:50", (0, 255)), ("gaussian:50", (None, None)):
         settings = {"method": "supervised", "add_noise": noise, "steps": lab.steps}
+        settings["fusion_options"] = {"width": 32}
         model = csu_fast.train(
             lab.data / "Train400", backbone=lab.backbone("dncnn"), fusion="dual", **settings
         )

@@ -4,13 +4,18 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from csu_fast import ops
+from csu_fast.inference.denoiser import Denoiser
+from csu_fast.methods.blind_spot import BlindPrediction
 from csu_fast.networks.fusion import MASKS
+from csu_fast.noise.curve import LEAST_VARIANCE
 from csu_fast.ops.dihedral import TURNED_FLIPS, UPRIGHT_FLIPS
 
 Pass = Callable[[Tensor], Tensor]
 
+OPINION_REACH = 7
 # Copies of a small image go through together, up to about this many pixels.
 _BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**22}
 
@@ -38,3 +43,20 @@ def by_mode(
         masked = ops.dct_mask(images, MASKS[masks])
         results |= enumerate(each(denoise, masked.clamp_(0, 1) if clips else masked), 8)
     return torch.stack([results[mode] for mode in modes])
+
+
+def second_opinion(teacher: Denoiser, images: Tensor, denoised: Tensor) -> Tensor:
+    """A blind-spot teacher's posterior mean, at the noise level that `denoised` implies nearby.
+
+    One stored noise curve would not suit files of different gains.
+    """
+    noisy, blind = images[:, : teacher.channels], BlindPrediction.of(*teacher.network(images))
+    slope = blind.slope_and_curvature(noisy, torch.full_like(noisy, 2 * LEAST_VARIANCE))[0]
+
+    def nearby(values: Tensor) -> Tensor:
+        side = 2 * OPINION_REACH + 1
+        values = F.avg_pool2d(F.pad(values, [OPINION_REACH] * 4), (side, 1), 1)
+        return F.avg_pool2d(values, (1, side), 1)
+
+    variance = (nearby((noisy - denoised) * slope) / (nearby(slope.square()) + 1e-12)).clamp_min(0)
+    return noisy - variance * blind.slope_and_curvature(noisy, variance)[0]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from csu_fast import ops
 from csu_fast.engine import accelerate
-from csu_fast.inference.branches import by_mode, each
+from csu_fast.inference.branches import OPINION_REACH, by_mode, each, second_opinion
 from csu_fast.inference.denoiser import Denoiser
 from csu_fast.networks import Network
 from csu_fast.networks.base import WHOLE_IMAGE
@@ -44,9 +44,8 @@ class Ensemble:
         self.context, self.keeps_mean = denoiser.context, denoiser.keeps_mean
         parts = [part for part in (denoiser, teacher, fusion) if part is not None]
         self.alignment = math.lcm(*(part.alignment for part in parts))
-        self.halo = min(
-            max(part.halo for part in parts) + (fusion.halo if fusion else 0), WHOLE_IMAGE
-        )
+        reach = (fusion.halo if fusion else 0) + (OPINION_REACH if teacher else 0)
+        self.halo = min(max(part.halo for part in parts) + reach, WHOLE_IMAGE)
         if name in _MASKED:
             self.halo = WHOLE_IMAGE
         results = 0 if name == "none" else 160 * denoiser.channels * (1 + denoiser.context)
@@ -82,4 +81,6 @@ class Ensemble:
             results = [denoise(images.flip(dims)).flip(dims) for dims in UPRIGHT_FLIPS] * 2
         else:
             results = list(by_mode(denoise, images, BRANCHES["sm"]))
-        return torch.stack(results + ([self.teacher(images)] if self.teacher else []))
+        if self.teacher is not None:
+            results.append(second_opinion(self.teacher, images, torch.stack(results).mean(0)))
+        return torch.stack(results)

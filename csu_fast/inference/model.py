@@ -77,7 +77,7 @@ class Model:
                 # A kind of plane that had no noise to learn from has no fusion.
                 "flips" if name == "fusion" and f"fusion-{kind}" not in fusions else name,
                 fusions.get(f"fusion-{kind}"),
-                None if teacher is None else Denoiser(teacher, "laine"),
+                None if teacher is None else Denoiser(teacher),
                 clips=bool(config.get("white")),
             )
         return self._ensembles[kind, name]

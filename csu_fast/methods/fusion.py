@@ -17,4 +17,4 @@ def _loss(network: nn.Module, batch: Batch) -> Tensor:
 
 
 # Transposing would swap the branches' roles.
-FUSION = Method(_loss, patch=48, has_direction=True)
+FUSION = Method(_loss, patch=24, has_direction=True)

@@ -130,9 +130,9 @@ class Lessons:
         )
         if not job.paired:
             most /= 2  # it runs the branches twice
-        pool = pool.thinned(max(int(most), _LEAST_POOL_PIXELS))
+        pool = pool.thinned(max(int(most), 2 * _LEAST_POOL_PIXELS))
         denoiser = job.backbone.networks[self.kind.name] if job.backbone else earlier[-1]
-        teacher = Denoiser(earlier[0], "laine") if stage.takes_teacher else None
+        teacher = Denoiser(earlier[0]) if stage.takes_teacher else None
         ensemble = Ensemble(
             Denoiser(denoiser, job.config.get("readout")),
             "fusion",

@@ -58,7 +58,11 @@ def plan_fusion(settings: Settings, device: torch.device, teacher: bool, share: 
     blends = settings.fusion == "blend"
     own: dict[str, Any] = {"teacher": teacher} if blends else {"attention": settings.fusion}
     build = functools.partial(Blend if blends else AttentionFusion, **own | settings.fusion_options)
-    batch, patch = _batch(settings, device), settings.patch or FUSION.patch
+    # Many small patches: BatchNorm over a few would hide the brightness that clipping depends on.
+    batch, patch = (
+        settings.batch or 6 * (32 if device.type == "cuda" else 4),
+        settings.patch or FUSION.patch,
+    )
     rate = _BLEND_RATE if blends else settings.learning_rate
     visits = math.inf if settings.method in ("supervised", "n2n") else _MOST_VISITS["fusion"]
     return Stage(
