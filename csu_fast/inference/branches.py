@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from csu_fast import ops
 from csu_fast.inference.denoiser import Denoiser
-from csu_fast.methods.blind_spot import BlindPrediction
+from csu_fast.methods.blind_spot import BlindPrediction, mean_outputs
 from csu_fast.networks.fusion import MASKS
 from csu_fast.noise.curve import LEAST_VARIANCE
 from csu_fast.ops.dihedral import TURNED_FLIPS, UPRIGHT_FLIPS
@@ -50,7 +50,8 @@ def second_opinion(teacher: Denoiser, images: Tensor, denoised: Tensor) -> Tenso
 
     One stored noise curve would not suit files of different gains.
     """
-    noisy, blind = images[:, : teacher.channels], BlindPrediction.of(*teacher.network(images))
+    channels, outputs = teacher.channels, mean_outputs(teacher.network, images, passes=2)
+    noisy, blind = images[:, :channels], BlindPrediction.of(*outputs.tensor_split([channels], 1))
     slope = blind.slope_and_curvature(noisy, torch.full_like(noisy, 2 * LEAST_VARIANCE))[0]
 
     def nearby(values: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ from csu_fast.networks.blind_spot import BlindSpotNet
 from csu_fast.noise.curve import LEAST_VARIANCE, NoiseCurve
 from csu_fast.ops.losses import LOG_VARIANCE_LIMIT
 
+_FLIPS = (), (3,), (2,), (2, 3)  # a mirror first: the network has the rotations built in
+
 
 class BlindPrediction(NamedTuple):
     """A Gaussian for each pixel, given all the others."""
@@ -50,6 +52,12 @@ class BlindPrediction(NamedTuple):
             slope[:, :channel] -= row * pull[:, channel, None]
             curvature[:, :channel] += row.square() * precision[:, channel, None]
         return slope, curvature
+
+
+def mean_outputs(network: nn.Module, images: Tensor, passes: int) -> Tensor:
+    """Its two outputs as one, averaged over up to 4 flips."""
+    flips = _FLIPS[: max(passes, 1)]
+    return torch.stack([torch.cat(network(images.flip(d)), 1).flip(d) for d in flips]).mean(0)
 
 
 def _loss(network: nn.Module, batch: Batch) -> Tensor:

@@ -16,7 +16,7 @@ from csu_fast.inference.ensembles import Ensemble
 from csu_fast.inference.model import Model
 from csu_fast.inference.transfers import through_device
 from csu_fast.io.series import Series
-from csu_fast.methods.blind_spot import BlindPrediction
+from csu_fast.methods.blind_spot import BlindPrediction, mean_outputs
 from csu_fast.methods.recorruption import MEASURED_SPLIT
 from csu_fast.networks.blind_spot import BlindSpotNet
 from csu_fast.noise.curve import NoiseCurve, fit_noise_curve
@@ -30,7 +30,6 @@ Teacher = Model | nn.Module  # a caller's own, which works in the data's own uni
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**20}
 # Even where the picture is flattest, this share of a blind prediction's error is not the noise.
 _LEAST_ERROR = 0.01
-_FLIPS = (), (3,), (2,), (2, 3)  # a mirror first: the network has the rotations built in
 _TILES_AT_A_TIME = 8
 _NUDGE = 0.3  # of the noise's size, for measuring how a teacher responds to it
 
@@ -67,12 +66,7 @@ def label_pool(
 def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device, passes: int) -> Labels:
     """The network also keeps the typical curve, for predicting on its own."""
     noisy, channels = pool.noisy, network.channels
-    flips = _FLIPS[: max(passes, 1)]
-
-    def mean_outputs(images: Tensor) -> Tensor:
-        return torch.stack([torch.cat(network(images.flip(d)), 1).flip(d) for d in flips]).mean(0)
-
-    outputs = in_batches(mean_outputs, pool.inputs, device)
+    outputs = in_batches(lambda x: mean_outputs(network, x, passes), pool.inputs, device)
     mean, spread = outputs.split([channels, outputs.shape[1] - channels], dim=1)
     roughness = (BlindPrediction.of(mean, spread).variance * ~pool.blank).sum(1, keepdim=True)
     curves = _fit_curves(pool, mean, roughness.expand_as(noisy))
