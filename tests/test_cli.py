@@ -185,7 +185,7 @@ def test_auto_dtype_says_when_it_widens(cli, model_file, tmp_path):
 def test_info_describes_the_installation_an_image_and_a_model(cli, folder, model_file):
     assert "back end baseline: available" in cli("info").stdout
     assert "axes YX, shape (128, 128), uint16" in cli("info", folder / "a.tif").stdout
-    assert "steps: 300" in cli("info", model_file).stdout
+    assert "changes with brightness" in cli("info", model_file).stdout
     assert cli("info", folder / "._a.tif").exit_code == 1
 
 

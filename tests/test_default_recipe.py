@@ -115,7 +115,7 @@ def test_a_mostly_empty_field_keeps_its_few_photons():
     noisy = np.random.default_rng(0).poisson(clean).astype(np.float32)
     result = csu_fast.denoise(noisy, steps=200)
     assert result.mean() == pytest.approx(noisy.mean(), rel=0.005)
-    assert gain_in_db(noisy, result, clean) > 4
+    assert gain_in_db(noisy, result, clean) > 5
 
 
 def test_a_larger_budget_does_not_overfit_one_small_image(picture):

@@ -93,7 +93,7 @@ def _measure(stack: Tensor) -> tuple[Tensor, Tensor]:
     """`calibrate`'s zero and unit for white noise, in operations that other runtimes have."""
     rows = stack[..., 2:, :] - 2 * stack[..., 1:-1, :] + stack[..., :-2, :]
     power = (rows[..., 2:] - 2 * rows[..., 1:-1] + rows[..., :-2]).square().flatten(2)
-    ceiling = power.topk((power.shape[2] + 998) // 1000 + 1).values.amin(2, keepdim=True)
+    ceiling = power.topk((power.shape[2] + 999) // 1000).values.amin(2, keepdim=True)
     clipped = torch.where((power > ceiling) & (ceiling > 0), ceiling, power)
     noise = clipped.mean(2)[..., None, None, None].sqrt() / 6
     return stack.mean((2, 3, 4), keepdim=True), noise / NOISE_AFTER_SCALING

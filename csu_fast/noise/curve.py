@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _BINS, _FEWEST_BINS = 16, 4
-_FLAT_SHARE = 0.25
+_FLAT_SHARE, _FEWEST_FLAT = 0.25, 256
 _MOST_PIXELS = 2**18
 LEAST_VARIANCE = 1e-6
 
@@ -82,7 +82,7 @@ def fit_noise_curve(noisy: NDArray, mean: NDArray, variance: NDArray) -> NoiseCu
     centred = brightness - brightness.mean(1, keepdims=True)
     trend = (centred * predicted).sum(1) / ((centred**2).sum(1) + 1e-30)
     expected = (predicted.mean(1, keepdims=True) + trend[:, None] * centred).clip(LEAST_VARIANCE)
-    count = max(1, int(_FLAT_SHARE * order.shape[1]))
+    count = max(_FEWEST_FLAT, int(_FLAT_SHARE * order.shape[1]))
     flattest = (predicted / expected).argsort(axis=1, kind="stable")[:, :count]
     x, y = (np.take_along_axis(values, flattest, 1).mean(1) for values in (brightness, error))
     return curve_through(x, y)

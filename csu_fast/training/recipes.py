@@ -124,10 +124,11 @@ def _plan_denoiser(
         options["estimator"] = True
     context: dict[str, Any] = {"context": len(CONTEXT)} if kind.stack else {}
     options |= {"uncertainty": settings.uncertainty_loss != "none"} | settings.network_options
-    shipped = ours and settings.start == "shipped"
+    # A mosaic's networks learn faster from nothing than from the grey start.
+    shipped = ours and settings.start == "shipped" and kind.channels != 4
     # A stack's, a mosaic's or an unusual network has more to learn than its start knows.
     usual_network = settings.network == "unet" and not settings.network_options
-    starts_well = shipped and usual_network and kind.channels != 4
+    starts_well = shipped and usual_network
     tunes = starts_well and not kind.stack
 
     def stage(name: str, method: Method, share: float, rate: float | None, **more: Any) -> Stage:

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from csu_fast.inference.archive import read_archive
+from csu_fast.inference.kinds import Kind
 from csu_fast.networks import Network
 
 FOLDER = Path(__file__).with_name("start")
@@ -20,7 +21,7 @@ def shipped(kind: str, role: str) -> Network:
 def start_from_shipped(network: Network) -> None:
     """Gives a network of the default shape its starting weights, and leaves any other as it is."""
     role = "teacher" if network.blind else "student"
-    start = shipped("colour" if network.channels == 3 else "grey", role)
+    start = shipped(Kind(network.channels).name, role)
     fixed = start.options.keys() - _FREE_OPTIONS
     if type(network) is type(start) and all(network.options[k] == start.options[k] for k in fixed):
         start_from(start, network)
