@@ -50,7 +50,7 @@ def test_csu_trains_through_the_native_kernels(network, scene, device, monkeypat
     for name in "cyclic_shift_pairs", "pixel_loss", "pixel_loss_backward", "sample_patches":
         count(name, getattr(kernels, name))
     noisy = scene[0][:32, :32]
-    model = csu_fast.train(noisy, steps=10, method="csu", network=network, device=device)
+    model = csu_fast.train(noisy, steps=10, batch=1, patch=32, network=network, device=device)
 
     student = calls["cyclic_shift_pairs"]
     assert 0 < student < 10

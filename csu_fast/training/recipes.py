@@ -126,7 +126,7 @@ def _plan_denoiser(
     options |= {"uncertainty": settings.uncertainty_loss != "none"} | settings.network_options
     # A mosaic's networks learn faster from nothing than from the grey start.
     shipped = ours and settings.start == "shipped" and kind.channels != 4
-    # A stack's, a mosaic's or an unusual network has more to learn than its start knows.
+    # A stack's network, or an unusual one, has more to learn than its start knows.
     usual_network = settings.network == "unet" and not settings.network_options
     starts_well = shipped and usual_network
     tunes = starts_well and not kind.stack
