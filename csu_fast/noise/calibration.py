@@ -5,7 +5,7 @@ Every plane of a group is scaled alike, so tiles have no seams and frames do not
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from csu_fast.io.series import Series
 from csu_fast.noise.correlation import Correlation, find_correlation
 from csu_fast.noise.grain import Grain, finite, row_step
 from csu_fast.noise.hot_pixels import without_hot_pixels
-from csu_fast.noise.stacks import CONTEXT, StackAxis, find_stack_axis
+from csu_fast.noise.stacks import CONTEXT, StackAxis, find_stack_axis, spread_frames
 
 NOISE_AFTER_SCALING = 0.25
 _SAMPLE_PIXELS = 2**20
@@ -113,15 +113,10 @@ def window_starts(length: int, side: int) -> list[int]:
     return [i * max(length - side, 0) // max(count - 1, 1) for i in range(count)]
 
 
-def _spread(count: int, most: int) -> Iterator[int]:
-    taken = min(count, most)
-    return ((2 * i + 1) * count // (2 * taken) for i in range(taken))
-
-
 def _sample(series: Series, group: int) -> NDArray:
     """(depth, windows, rows, columns), spread over the frames and over each frame."""
     _, height, width = series.plane_shape
-    frames = list(_spread(series.frame_count, _SAMPLE_FRAMES))
+    frames = spread_frames(series, _SAMPLE_FRAMES)
     corners = [
         (y, x) for y in window_starts(height, _WINDOW) for x in window_starts(width, _WINDOW)
     ]

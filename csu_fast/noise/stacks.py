@@ -24,6 +24,11 @@ class StackAxis(NamedTuple):
         return [frame + d * self.stride if 0 <= at + d < self.length else None for d in CONTEXT]
 
 
+def spread_frames(series: Series, most: int) -> list[int]:
+    taken = min(series.frame_count, most)
+    return [(2 * i + 1) * series.frame_count // (2 * taken) for i in range(taken)]
+
+
 def find_stack_axis(series: Series, group: int) -> StackAxis | None:
     """The axis along which planes are most alike, if they are alike at all."""
     shape = series.frame_shape
@@ -43,7 +48,7 @@ def _likeness(series: Series, group: int, axis: StackAxis) -> float:
     ]
     run = min(axis.length, 3)
     details: list[NDArray] = []
-    for frame in {(2 * i + 1) * series.frame_count // (2 * _PLACES) for i in range(_PLACES)}:
+    for frame in spread_frames(series, _PLACES):
         frame -= max(frame // axis.stride % axis.length + run - axis.length, 0) * axis.stride
         planes = np.array(
             [series.window(group, frame + i * axis.stride, *window) for i in range(run)], float

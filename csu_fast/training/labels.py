@@ -76,10 +76,10 @@ def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device, passe
 
     variance = _variance(pool, curves, mean).mul_(1 - _LEAST_ERROR)
     for group, tiles in pool.groups:
+        heeded = group if pool.heeds(group) else None
         for start in range(tiles.start, tiles.stop, _TILES_AT_A_TIME):
             part = slice(start, min(start + _TILES_AT_A_TIME, tiles.stop))
             blind = BlindPrediction.of(mean[part], spread[part])
-            heeded = group if pool.adapts and group.calibration.correlation else None
             # The results take the place of what they came from, since a pool is large.
             mean[part], variance[part] = _posterior(
                 noisy[part], blind, variance[part] * pool.mask[part], heeded

@@ -36,7 +36,7 @@ def drawn_noise(pool: Pool, scale: Tensor) -> Tensor:
     """One fixed draw of noise like the pool's own, with the standard deviation `scale`."""
     noise = ops.add_noise(torch.zeros_like(scale), 0, 1.0)
     for group, tiles in pool.groups:
-        if pool.adapts and group.calibration.correlation:
+        if pool.heeds(group):
             noise[tiles] = correlate(noise[tiles], *correlation_tensors(group), 0.5)
     return noise * scale * pool.mask
 

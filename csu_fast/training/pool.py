@@ -72,6 +72,10 @@ class Pool:
         """Where the pixels say something of the noise."""
         return (self.untouched > 0) & ~self.blank.all(1, keepdim=True)
 
+    def heeds(self, group: Group) -> bool:
+        """Whether the group's noise has a correlation that training follows."""
+        return self.adapts and group.calibration.correlation is not None
+
     @property
     def has_direction(self) -> bool:
         return self.adapts and any(group.calibration.has_direction for group, _ in self.groups)
