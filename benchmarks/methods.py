@@ -12,7 +12,7 @@ import click
 import torch
 
 from benchmarks.timing import WARM_ALLOCATOR, print_header, print_row, race, restart_with
-from csu_fast.engine import accelerate_static
+from csu_fast.engine import accelerate
 from csu_fast.methods import METHODS
 from csu_fast.training.feed import Feed, Layers
 from csu_fast.training.recipes import plan_stages
@@ -61,9 +61,8 @@ def contenders(method, network_name, device, compiled):
         torch.compiler.reset()
         mode = "reduce-overhead" if device.type == "cuda" else None
         steps["compile bf16"] = plain(torch.bfloat16, functools.partial(torch.compile, mode=mode))
-    return functools.partial(step(accelerate_static), 0.5, 0.01), {
-        k: s.on_device for k, s in steps.items()
-    }
+    ours = step(functools.partial(accelerate, precision=settings.precision, static=True))
+    return functools.partial(ours, 0.5, 0.01), {k: s.on_device for k, s in steps.items()}
 
 
 @click.command()

@@ -34,6 +34,7 @@ class GraphReader {
     read("dilation", layer.dilation);
     read("adjoint_from", layer.adjoint_from);
     read("learning", layer.learning);
+    read("mixed", layer.mixed);
     read("epsilon", layer.epsilon);
     read("momentum", layer.momentum);
     layer.output = described.attr("output").is_none() ? nullptr : value(described.attr("output"));

@@ -5,6 +5,6 @@ the engine knows, `lowering` turns them into a `graph`, `gradients` derives the 
 `passes` fuses both, and `plan` runs them natively.
 """
 
-from csu_fast.engine.accelerated import Accelerated, accelerate, accelerate_static
+from csu_fast.engine.accelerated import PRECISIONS, Accelerated, accelerate
 
-__all__ = ["Accelerated", "accelerate", "accelerate_static"]
+__all__ = ["PRECISIONS", "Accelerated", "accelerate"]

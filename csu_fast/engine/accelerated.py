@@ -12,36 +12,35 @@ from torch.utils import _pytree as pytree
 from csu_fast.engine.gpu import GpuEngine, measured_wins
 from csu_fast.engine.plan import CpuEngine
 from csu_fast.engine.recording import Engine, Recorder, this_thread
-from csu_fast.engine.replay import Replay, Run
+from csu_fast.engine.replay import Tape, geometry, modes
 from csu_fast.engine.rules import CONVOLUTION_RULES, RULES
 from csu_fast.ops import backends
 
 Module = TypeVar("Module", bound=nn.Module)
+PRECISIONS = "float32", "mixed"
 
 
-def accelerate(module: Module) -> Module:
+def accelerate(module: Module, *, precision: str = "float32", static: bool = False) -> Module:
     """The same module on the convolution engine, for training and prediction.
 
     The result is an instance of the module's own class and shares all its state: parameters,
     buffers, hooks and attributes. `module` itself keeps running on PyTorch. After a call,
     ``print(fast.explain())`` shows what was fused and what was left to PyTorch.
+
+    Args:
+        precision: "mixed" lets wide convolutions make their products in 16 bits.
+        static: a promise that the module's torch calls depend only on its input's shape and on
+            its modes. Its Python, and its parts' hooks, may then run just once for each of those.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
-    if isinstance(module, Accelerated | torch.jit.ScriptModule):
+    if precision not in PRECISIONS:
+        raise ValueError(f"precision must be {' or '.join(PRECISIONS)}, not {precision!r}")
+    if isinstance(module, torch.jit.ScriptModule):
         return module
-    plain: Any = type(module)
-    return _sharing_state(_accelerated_class(plain), module)
-
-
-def accelerate_static(module: Module) -> Module:
-    """For our own networks, which have no hooks and whose calls depend only on their input's shape.
-    Their Python runs once for each shape.
-    """
-    fast = accelerate(module)
-    assert isinstance(fast, Accelerated)
-    fast._runner().replays = {}
-    return fast
+    plain: Any = module._plain_class if isinstance(module, Accelerated) else type(module)
+    kind = _accelerated_class(plain, precision, static)
+    return module if type(module) is kind else _sharing_state(kind, module)
 
 
 def _sharing_state(kind: Any, module: Any) -> Any:
@@ -55,6 +54,7 @@ class Accelerated:
     """What `accelerate` mixes into a module's class."""
 
     _plain_class: Any
+    _engine_options: dict[str, Any]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         forward = functools.partial(self._plain_class.forward, self, *args, **kwargs)
@@ -62,7 +62,7 @@ class Accelerated:
             return forward()
         tensors = [one for one in (*args, *kwargs.values()) if isinstance(one, Tensor)]
         runner = self._runner()
-        if runner.replays is not None and len(args) == 1 and not kwargs:
+        if runner.static and len(args) == len(tensors) == 1 and not kwargs and args[0].is_cpu:
             return runner.replay(self, forward, args[0])
         return runner.run(self, forward, tensors)
 
@@ -79,16 +79,18 @@ class Accelerated:
     def _runner(self) -> "_Runner":
         # Kept outside the instance, whose attributes are the plain module's.
         if (runner := _RUNNERS.get(self)) is None:
-            runner = _RUNNERS[self] = _Runner()
+            runner = _RUNNERS[self] = _Runner(**self._engine_options)
         return runner
 
     def __reduce_ex__(self, _: Any) -> Any:
-        return accelerate, (_sharing_state(self._plain_class, self),)
+        again = functools.partial(accelerate, **self._engine_options)
+        return again, (_sharing_state(self._plain_class, self),)
 
 
 @functools.cache
-def _accelerated_class(plain: Any) -> Any:
-    return type(plain)(plain.__name__, (Accelerated, plain), {"_plain_class": plain})
+def _accelerated_class(plain: Any, precision: str, static: bool) -> Any:
+    added = {"_plain_class": plain, "_engine_options": {"precision": precision, "static": static}}
+    return type(plain)(plain.__name__, (Accelerated, plain), added)
 
 
 def _being_traced() -> bool:
@@ -101,32 +103,42 @@ def _being_traced() -> bool:
 
 
 class _Runner:
-    def __init__(self) -> None:
+    def __init__(self, precision: str, static: bool) -> None:
+        self.mixed, self.static = precision == "mixed", static
         self.cpu = CpuEngine()
         self.history: list[Any] = []
         self.at_once = False
         self.modes_seen: set[tuple[bool, bool]] = set()
-        self.replays: dict[Any, Replay | None] | None = None
-        self.first_run: Run | None = None
+        self.tapes: dict[Any, tuple[Tape, list[Any]]] = {}  # each with its history
 
     def replay(self, module: Any, forward: Callable[[], Any], image: Tensor) -> Any:
-        assert self.replays is not None
         key = (
-            (image.shape, image.stride(), image.dtype, image.device, image.requires_grad),
-            (module.training, torch.is_grad_enabled()),
+            (geometry(image), image.stride(), module.training, modes()),
             (torch.get_num_threads(), backends.backend_for(image.device)),
         )
-        if (known := self.replays.get(key)) is not None:
-            return known(image)
-        outputs = self.run(module, forward, [image])
-        run, self.first_run = self.first_run, None
-        if key not in self.replays and run is not None and self.history == [run.plan]:
-            for oldest in list(self.replays)[: 1 - CpuEngine.SHAPES_KEPT]:
-                del self.replays[oldest]
-            self.replays[key] = Replay.of(run, module, image, outputs)
+        if key in self.tapes:
+            tape, history = self.tapes[key]
+            if not tape.whole:
+                return self.run(module, forward, [image])
+            if (state := tape.state()) is not None:
+                self.history = history
+                return tape.play(image, state)
+        tape = Tape(module, image)
+        outputs = self.run(module, forward, [image], tape)
+        tape.whole &= not self.at_once
+        tape.finish(outputs)
+        for oldest in list(self.tapes)[: 1 - CpuEngine.SHAPES_KEPT]:
+            del self.tapes[oldest]
+        self.tapes[key] = tape, self.history
         return outputs
 
-    def run(self, module: Any, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
+    def run(
+        self,
+        module: Any,
+        forward: Callable[[], Any],
+        inputs: list[Tensor],
+        tape: Tape | None = None,
+    ) -> Any:
         device = next((one.device for one in inputs if not one.is_cpu), self.cpu.device)
         engine: Engine
         if wins := measured_wins(device):
@@ -141,7 +153,7 @@ class _Runner:
         self.modes_seen.add(mode)
         versions = _versions(inputs)
         try:
-            return self._record(engine, forward, inputs)
+            return self._record(engine, forward, inputs, tape)
         except RuntimeError as error:
             if self.at_once or not this_thread.escaped:
                 raise
@@ -152,14 +164,14 @@ class _Runner:
                 raise RuntimeError(message) from error
         if undo is not None:
             undo()
-        return self._record(engine, forward, inputs)
+        return self._record(engine, forward, inputs, tape)
 
-    def _record(self, engine: Engine, forward: Callable[[], Any], inputs: list[Tensor]) -> Any:
+    def _record(
+        self, engine: Engine, forward: Callable[[], Any], inputs: list[Tensor], tape: Tape | None
+    ) -> Any:
         cpu_rules = CONVOLUTION_RULES if self.at_once else RULES
         rules = engine.rules if isinstance(engine, GpuEngine) else cpu_rules
-        recorder = Recorder(
-            rules, engine, self.at_once, self.replays is not None and engine is self.cpu
-        )
+        recorder = Recorder(rules, engine, self.at_once, self.mixed, tape)
         this_thread.recording, this_thread.escaped = True, False
         try:
             with recorder:
@@ -168,9 +180,9 @@ class _Runner:
             this_thread.recording = False
         planar = all(one.is_contiguous() for one in inputs)
         recorder.flush(torch.contiguous_format if planar else torch.channels_last)
-        self.history, self.first_run = recorder.history, recorder.first_run
+        self.history = recorder.history
         if planar and (engine is not self.cpu or any(map(callable, recorder.history))):
-            return pytree.tree_map_only(Tensor, _planar, result)
+            return pytree.tree_map_only(Tensor, functools.partial(recorder.call, _planar), result)
         return result
 
 

@@ -131,6 +131,7 @@ class Backward(Graph):
             kernel=layer.kernel,
             dilation=layer.dilation,
             adjoint_from=first,
+            mixed=layer.mixed,
         )
         self._send(image, result)
 
@@ -161,7 +162,7 @@ class Backward(Graph):
         gradient, coefficients = self.joined(gradient), Image.of(norm.output)
         targets, scale = self._targets(norm.tensors[:2]), coefficients.take(2, [0])
         if norm.sources or max(targets) != ABSENT:
-            sources = (*gradient, *image, *coefficients)
+            sources = (*self.row_moments(gradient, image), *coefficients)
             found = self.add(
                 "batch_norm_gradient", (1, image.shape[1], 2, 1), sources, tensors=targets
             )

@@ -174,6 +174,7 @@ class Layer:
     dilation: Pair = (1, 1)
     adjoint_from: int = ABSENT  # an input gradient's first channel among the weight's inputs
     learning: bool = False  # its weights will have changed by the next run
+    mixed: bool = False  # its products may have 16 bits
     epsilon: float = 0.0
     momentum: float = 0.0
     taps: tuple[Taps, ...] = ()
@@ -227,6 +228,10 @@ class Graph:
     def product(self, first: Image, second: Image) -> Image:
         older, newer = sorted((first, second), key=lambda image: image[0].value.age)
         return self.apply(newer, Op.MULTIPLY, older)
+
+    def row_moments(self, first: Image, second: Image) -> Image:
+        """For each row, four pixels: its length, the two means and the covariance."""
+        return self.add("row_moments", (*first.shape[:3], 4), (*first, *second))
 
     def resample(self, image: Image, down: Taps, across: Taps) -> Image:
         shape = (*image.shape[:2], len(down.starts) - 1, len(across.starts) - 1)

@@ -22,6 +22,7 @@ def convolution(
     image: Image,
     weight: int,
     bias: int,
+    mixed: bool,
     kernel: Pair,
     stride: Pair,
     dilation: Pair,
@@ -35,7 +36,7 @@ def convolution(
         length = (shape[2 + axis] - 1) * stride[axis] + (kernel[axis] - 1) * dilation[axis] + 1
         image = image.take(2 + axis, spread_out(span(length) - before[axis], spacing[axis]))
     geometry = {"kernel": kernel, "stride": stride, "dilation": dilation}
-    return graph.add("convolution", shape, image, tensors=(weight, bias), **geometry)
+    return graph.add("convolution", shape, image, tensors=(weight, bias), mixed=mixed, **geometry)
 
 
 def batch_norm(
@@ -54,7 +55,7 @@ def batch_norm(
     coefficients = graph.add(
         "batch_norm",
         (1, shape[1], 4, 1),
-        image if training else (),
+        graph.row_moments(image, image) if training else (),
         tensors=(weight, bias, mean, variance),
         momentum=momentum,
         epsilon=epsilon,

@@ -4,9 +4,10 @@ The module's own Python runs on every call, so its hooks, branches and side effe
 are. A deferred tensor that is still referenced when the calls run turns into the real result.
 """
 
+import operator
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import torch
@@ -16,9 +17,10 @@ from torch.overrides import TorchFunctionMode
 from csu_fast.engine import lowering
 from csu_fast.engine.graph import ABSENT, Shape
 from csu_fast.engine.plan import Call, Signature
-from csu_fast.engine.replay import Run
+from csu_fast.engine.replay import Tape, tensors_in
 
 Rule = Callable[..., Any]  # takes the recorder and a torch call's arguments; None declines
+THIN = 8  # channels
 
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cuda")),
@@ -55,7 +57,7 @@ class Deferred(Tensor):
     number: int  # of the call that makes it
     sizes: Shape
     # A view is made again from its real base, so that the two share memory as they should.
-    remake: Callable[[], Tensor] | None = None
+    view_of: tuple[Tensor, Any] | None = None
     aliased = False
     wants_contiguous = False
 
@@ -90,17 +92,22 @@ class Recorder(TorchFunctionMode):
     """Records calls by `rules`, and runs them on the plans of `engine`.
 
     With `at_once`, each recorded call runs before it returns, so that nothing can escape.
+    With `mixed`, convolutions may make 16-bit products, as they may under autocast.
     """
 
     def __init__(
-        self, rules: Mapping[Any, Rule], engine: Engine, at_once: bool, keeps_run: bool = False
+        self,
+        rules: Mapping[Any, Rule],
+        engine: Engine,
+        at_once: bool,
+        mixed: bool,
+        tape: Tape | None,
     ) -> None:
         super().__init__()
         self._rules, self._engine, self._at_once = rules, engine, at_once
-        self._hooks = _saving_hooks()
-        self._place, self._keeps_run = 0, keeps_run
+        self._hooks, self.mixed = _saving_hooks(), mixed
+        self._place, self._tape = 0, tape
         self.history: list[Any] = []  # the plans run, and the torch functions between them
-        self.first_run: Run | None = None
         self._clear()
 
     def _clear(self) -> None:
@@ -130,26 +137,35 @@ class Recorder(TorchFunctionMode):
             self.flush()
         self.history.append(func)
         try:
-            return func(*args, **kwargs)
+            return self.call(func, *args, **kwargs)
         except RuntimeError:
             if func not in (Tensor.view, Tensor.view_as):
                 raise
             # The module may count on a layout that the engine's results do not have.
-            return func(args[0].contiguous(), *args[1:], **kwargs)
+            return self.call(func, self.call(Tensor.contiguous, args[0]), *args[1:], **kwargs)
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Makes a call on real tensors, where a tape can note it."""
+        result = function(*args, **kwargs)
+        if self._tape is not None:
+            self._tape.note(function, args, kwargs, result)
+        return result
 
     def _interferes(self, arguments: list[Any]) -> bool:
         """Whether a call must wait for the recorded ones. One with no tensor may change a mode."""
-        tensors = list(_tensors_in(arguments))
+        tensors = list(tensors_in(arguments))
         if not tensors or any(type(tensor) not in (Tensor, nn.Parameter) for tensor in tensors):
             return True
         self._storages += map(_storage, self._tensors[len(self._storages) :])
         return any(t.layout is torch.strided and _storage(t) in self._storages for t in tensors)
 
-    def position(self, tensor: Tensor | None) -> int:
+    def position(
+        self, tensor: Tensor | None, rearrange: Callable[[Tensor], Tensor] | None = None
+    ) -> int:
         """Where the run will find a weight. Each use has its own, and so its own gradient."""
         if tensor is None:
             return ABSENT
-        self._tensors.append(tensor)
+        self._tensors.append(tensor if rearrange is None else self.call(rearrange, tensor))
         return len(self._tensors) - 1
 
     def record(
@@ -178,7 +194,8 @@ class Recorder(TorchFunctionMode):
         return into
 
     def _reading(self, image: Tensor) -> int:
-        if id(image) not in self._read:
+        # A thin image is read again, since keeping it would take a whole vector a pixel.
+        if id(image) not in self._read or image.shape[1] < THIN:
             self._read[id(image)] = len(self._calls)
             self._calls.append((lowering.read, tuple(image.shape), (), (self.position(image),)))  # type: ignore[arg-type]
         return self._read[id(image)]
@@ -192,7 +209,8 @@ class Recorder(TorchFunctionMode):
         self._clear()
         if self._with_grad != torch.is_grad_enabled():
             raise Escaped
-        results = [one for one in alive if one.remake is None]
+        results = [one for one in alive if one.view_of is None]
+        views = [(one, one.view_of) for one in alive if one.view_of is not None]
         signature = Signature(
             calls,
             tuple(one.number for one in results),
@@ -202,18 +220,24 @@ class Recorder(TorchFunctionMode):
         self._place += 1
         self.history.append(plan)
         layouts = [
-            torch.contiguous_format if one.wants_contiguous or one.sizes[1] < 8 else wide_layout
+            torch.contiguous_format if one.wants_contiguous or one.sizes[1] < THIN else wide_layout
             for one in results
         ]
-        if self._place == 1 and self._keeps_run:
-            self.first_run = Run(plan, tensors, layouts, results)
-        values = iter(plan.run(tensors, layouts))
-        for one in alive:
-            value = next(values) if one.remake is None else one.remake()
-            try:
-                torch.utils.swap_tensors(one, value)
-            except RuntimeError as error:
-                raise Escaped from error
+        for one, value in zip(results, plan.run(tensors, layouts), strict=True):
+            self._become(one, value)
+        if self._tape is not None:
+            self._tape.note(plan.run, (tensors, layouts), {}, results)
+        for one, view_of in views:
+            self._become(one, operator.getitem(*view_of))
+            if self._tape is not None:
+                self._tape.note(operator.getitem, view_of, {}, one)
+
+    @staticmethod
+    def _become(deferred: Deferred, value: Tensor) -> None:
+        try:
+            torch.utils.swap_tensors(deferred, value)
+        except RuntimeError as error:
+            raise Escaped from error
 
 
 def _saving_hooks() -> Any:
@@ -222,11 +246,3 @@ def _saving_hooks() -> Any:
 
 def _storage(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
-
-
-def _tensors_in(items: Iterable[Any]) -> Iterator[Tensor]:
-    for item in items:
-        if isinstance(item, Tensor):
-            yield item
-        elif isinstance(item, list | tuple):
-            yield from _tensors_in(item)

@@ -1,47 +1,139 @@
-"""Running a module's plan again without its Python, which is a tenth of a small network's step."""
+"""Running a static module's calls again without its Python, which can be half of a small call."""
 
-import itertools
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
-from csu_fast.engine.plan import Plan
-
-
-class Run(NamedTuple):
-    """A plan as the recorder ran it."""
-
-    plan: Plan
-    tensors: Sequence[Tensor]
-    layouts: Sequence[torch.memory_format]
-    results: Sequence[Tensor]
+Geometry = tuple[Any, ...]
 
 
-class Replay(NamedTuple):
-    """Of a module that takes one image and gives a tuple of images or None."""
+def geometry(tensor: Tensor) -> Geometry:
+    return tensor.shape, tensor.dtype, tensor.is_cpu, tensor.requires_grad
 
-    plan: Plan
-    tensors: list[Tensor | None]  # None for the input
-    layouts: Sequence[torch.memory_format]
-    outputs: list[int | None]  # among the plan's results
 
-    @classmethod
-    def of(cls, run: Run, module: nn.Module, image: Tensor, outputs: Any) -> "Replay | None":
-        """None unless the run is all that lies between the module's state and its outputs."""
-        own = {
-            id(tensor) for tensor in itertools.chain([image], module.parameters(), module.buffers())
-        }
-        places: dict[int, int | None] = {id(one): at for at, one in enumerate(run.results)}
-        places[id(None)] = None
-        if not {*map(id, run.tensors)} <= own or not {*map(id, outputs)} <= places.keys():
-            return None
-        tensors = [None if tensor is image else tensor for tensor in run.tensors]
-        return cls(run.plan, tensors, run.layouts, [places[id(one)] for one in outputs])
+def modes() -> tuple[bool, bool]:
+    return torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
 
-    def __call__(self, image: Tensor) -> tuple[Tensor | None, ...]:
-        results = self.plan.run(
-            [image if one is None else one for one in self.tensors], self.layouts
-        )
-        return tuple(None if at is None else results[at] for at in self.outputs)
+
+def tensors_in(item: Any) -> Iterator[Tensor]:
+    if isinstance(item, Tensor):
+        yield item
+    elif isinstance(item, list | tuple):
+        for part in item:
+            yield from tensors_in(part)
+
+
+class _Place(int):
+    """Stands for a tensor, by its number on a tape."""
+
+
+class _Entry(NamedTuple):
+    """Where a module keeps a parameter or buffer, which may be replaced between calls."""
+
+    table: Mapping[str, Tensor | None]
+    name: str
+    geometry: Geometry
+
+
+class _Call(NamedTuple):
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    results: list[tuple[_Place, torch.Size]]
+    finished: list[_Place]  # the tensors that no later call needs
+
+
+class Tape:
+    """The calls that one forward pass made, on the engine and on PyTorch.
+
+    It is `whole` while they alone lead from the module's state and its input to its outputs.
+    """
+
+    def __init__(self, module: nn.Module, image: Tensor) -> None:
+        self.whole = True
+        self._modes = modes()
+        self._training = [(part, part.training) for part in module.modules()]
+        self._entries = [
+            _Entry(table, name, geometry(tensor))
+            for part in module.modules()
+            for table in (part._parameters, part._buffers)
+            for name, tensor in table.items()
+            if tensor is not None
+        ]
+        self._calls: list[_Call] = []
+        self._places: dict[int, _Place] = {}
+        self._held: list[Tensor] = []  # so that no id comes twice
+        for tensor in image, *(entry.table[entry.name] for entry in self._entries):
+            assert tensor is not None
+            self._place_for(tensor)
+
+    def note(self, function: Callable[..., Any], args: Any, kwargs: Any, result: Any) -> None:
+        made = list(tensors_in(result))
+        # Python may have acted on a value that it read, or a custom gradient may lie around this.
+        if (not made and result is not None) or modes() != self._modes:
+            self.whole = False
+        args, kwargs = self._marked(args), {k: self._marked(v) for k, v in kwargs.items()}
+        results = [(self._place_for(tensor), tensor.shape) for tensor in made]
+        self._calls.append(_Call(function, args, kwargs, results, []))
+
+    def finish(self, outputs: Any) -> None:
+        leaves, self._structure = pytree.tree_flatten(outputs)
+        self.whole &= all(one is None or isinstance(one, Tensor) for one in leaves)
+        self._outputs = self._marked(leaves)
+        needed = set(self._outputs) if self.whole else set()
+        for call in reversed(self._calls):
+            used = pytree.tree_leaves([call.args, call.kwargs, [at for at, _ in call.results]])
+            call.finished.extend({at for at in used if type(at) is _Place} - needed)
+            needed.update(call.finished)
+        self._count = len(self._held)
+        self._held, self._places = [], {}
+
+    def _place_for(self, tensor: Tensor) -> _Place:
+        place = self._places[id(tensor)] = _Place(len(self._held))
+        self._held.append(tensor)
+        return place
+
+    def _marked(self, item: Any) -> Any:
+        if type(item) in (list, tuple):
+            return type(item)(map(self._marked, item))
+        if isinstance(item, Tensor):
+            self.whole &= id(item) in self._places
+            return self._places.get(id(item))
+        if isinstance(item, slice):
+            self.whole &= not list(tensors_in([item.start, item.stop, item.step]))
+        return item
+
+    def state(self) -> list[Tensor] | None:
+        """The module's tensors now, or None if it has changed in a way that no tape can follow."""
+        tensors = []
+        for table, name, expected in self._entries:
+            if (tensor := table.get(name)) is None or geometry(tensor) != expected:
+                return None
+            tensors.append(tensor)
+        return tensors if all(part.training == was for part, was in self._training) else None
+
+    def play(self, image: Tensor, state: list[Tensor]) -> Any:
+        values: list[Tensor | None] = [image, *state]
+        values += [None] * (self._count - len(values))
+        filled = functools.partial(_filled, values)
+        for function, args, kwargs, results, finished in self._calls:
+            made = function(*filled(args), **{k: filled(v) for k, v in kwargs.items()})
+            for (place, expected), tensor in zip(results, tensors_in(made), strict=True):
+                # The engine's plans would read past the end of a smaller tensor.
+                if tensor.shape != expected:
+                    raise RuntimeError("the module is not static: its shapes depend on its data")
+                values[place] = tensor
+            for place in finished:
+                values[place] = None
+        return self._structure.unflatten(filled(self._outputs))
+
+
+def _filled(values: list[Tensor | None], item: Any) -> Any:
+    if type(item) in (list, tuple):
+        parts = [values[one] if type(one) is _Place else _filled(values, one) for one in item]
+        return parts if type(item) is list else tuple(parts)
+    return values[item] if type(item) is _Place else item

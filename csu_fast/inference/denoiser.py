@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from csu_fast.engine import accelerate, accelerate_static
+from csu_fast.engine import accelerate
 from csu_fast.methods import METHODS
 from csu_fast.methods.base import single_pass
 from csu_fast.networks import Network
@@ -24,7 +24,7 @@ class Denoiser:
         self, network: Network, method: str | None = None, keeps_mean: bool = False
     ) -> None:
         self.keeps_mean, self.context = keeps_mean, network.context
-        self.network = (accelerate if isinstance(network, Foreign) else accelerate_static)(network)
+        self.network = accelerate(network, static=not isinstance(network, Foreign))
         self._readout = METHODS[method].readout if method else single_pass
         grid = METHODS[method].grid if method else 1
         self.channels = network.channels

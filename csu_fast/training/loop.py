@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from csu_fast import team
-from csu_fast.engine import accelerate_static
+from csu_fast.engine import accelerate
 from csu_fast.errors import InputError, TrainingError
 from csu_fast.inference.archive import Archive, read_archive
 from csu_fast.inference.model import Model
@@ -176,7 +176,7 @@ class Training:
         step = Step(
             stage,
             self.settings,
-            accelerate_static(network),
+            accelerate(network, precision=self.settings.precision, static=True),
             feed,
             position.patches_drawn,
             fresh_noise,

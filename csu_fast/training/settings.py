@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from csu_fast.engine import PRECISIONS
 from csu_fast.methods import METHODS
 from csu_fast.methods.cyclic_shift import FORMS, UNCERTAINTY_LOSSES
 from csu_fast.methods.noise2void import FOOTPRINTS
@@ -26,6 +27,7 @@ _CHOICES: dict[str, Collection[str]] = {
     "auxiliary_loss": AUXILIARY_LOSSES,
     "start": ["shipped", "random"],
     "optimiser": ["muon", "adam"],
+    "precision": PRECISIONS,
     "footprint": FOOTPRINTS,
 }
 _POSITIVE = "steps", "seconds", "batch", "patch", "learning_rate", "student_learning_rate", "white"
@@ -69,6 +71,7 @@ class Settings:
     student_learning_rate: float | None = None
     halvings: list | None = None
     weight_decay: float | None = None
+    precision: str = "mixed"
 
     bayer: bool = False
     white: float | None = None

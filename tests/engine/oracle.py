@@ -7,7 +7,8 @@ from torch import nn
 
 import csu_fast
 
-TOLERANCE = 1e-4
+# Of results and inputs' gradients, and of weights' gradients.
+TOLERANCES = {"float32": (1e-4, 1e-4), "mixed": (5e-3, 8e-2)}
 
 
 class Lambda(nn.Module):
@@ -31,16 +32,17 @@ def left_to_torch(fast):
     return [line.split()[1] for line in fast.explain().splitlines() if line.startswith("torch")]
 
 
-def assert_matches_float64(module, shape):
+def assert_matches_float64(module, shape, precision="float32"):
     """Results with and without autograd, all gradients and all buffers. Returns the fast module."""
-    exact, fast = copy.deepcopy(module).double(), csu_fast.accelerate(module)
+    exact, fast = copy.deepcopy(module).double(), csu_fast.accelerate(module, precision=precision)
+    tolerance, weight_tolerance = TOLERANCES[precision]
     image = torch.randn(shape, requires_grad=True)
     wide = image.detach().double().requires_grad_()
     with torch.no_grad():
-        assert relative_error(fast(image), exact(wide)) < TOLERANCE
+        assert relative_error(fast(image), exact(wide)) < tolerance
     result, expected = fast(image), exact(wide)
     assert type(result) is torch.Tensor
-    assert relative_error(result, expected) < TOLERANCE
+    assert relative_error(result, expected) < tolerance
 
     seed = torch.randn(expected.shape)
     result.backward(seed)
@@ -51,7 +53,8 @@ def assert_matches_float64(module, shape):
     for ours, theirs in pairs:
         assert (ours.grad is None) == (theirs.grad is None)
         if theirs.grad is not None:
-            assert relative_error(ours.grad, theirs.grad, typical + 1e-30) < TOLERANCE
+            allowed = tolerance if ours is image else weight_tolerance
+            assert relative_error(ours.grad, theirs.grad, typical + 1e-30) < allowed
     for ours, theirs in zip(module.buffers(), exact.buffers(), strict=True):
-        assert relative_error(ours, theirs.double()) < TOLERANCE
+        assert relative_error(ours, theirs.double()) < tolerance
     return fast

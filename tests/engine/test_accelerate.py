@@ -70,7 +70,8 @@ def test_it_says_what_it_fused(image):
     assert [line for line in fast.explain().splitlines() if "batch norm" not in line] == [
         "engine: 3×3 convolution, 1 → 20, leaky relu at 14×18",
         "engine: 3×3 convolution, 20 → 20, scale and shift, leaky relu at 14×18",
-        "engine: 3×3 convolution, 20 → 1, add at 14×18",
+        "engine: 3×3 convolution, 20 → 1 at 14×18",
+        "engine: read, add at 14×18",
         "torch:  tanh",
     ]
 

@@ -59,6 +59,29 @@ def test_wide_layers_take_turns_in_one_weight_buffer(threads):
     assert_matches_float64(Lambda(lambda x, a, b, c: c(b(a(x)) + x), *layers), (2, 130, 14, 13))
 
 
+@given(st.sampled_from([1, 2]), channels, sides, sides, st.booleans(), st.integers(1, 3))
+def test_layers_next_to_a_thin_image(thin, wide, height, width, norm, threads):
+    torch.set_num_threads(threads)
+    middle = [nn.BatchNorm2d(wide).eval()] * norm
+    layers = nn.Conv2d(thin, wide, 3, padding=1), *middle, nn.Conv2d(wide, thin, 3, padding=(2, 1))
+    assert_matches_float64(nn.Sequential(*layers), (2, thin, height, width))
+
+
+@pytest.mark.parametrize("threads", [2, 4, 6])
+@pytest.mark.parametrize(
+    "shape", [(1, 2, 333, 12), (3, 2, 320, 8), (1, 2, 322, 330), (1, 2, 9, 650)]
+)
+def test_each_way_to_divide_a_large_image(shape, threads):
+    def network(x, first, norm, middle, last):
+        x = norm(first(x))
+        low = F.interpolate(middle(F.avg_pool2d(x, 2)), x.shape[2:])
+        return last(low + x.flip(2))
+
+    torch.set_num_threads(threads)
+    first, middle, last = (nn.Conv2d(a, b, 3, padding=1) for a, b in [(2, 4), (4, 4), (4, 3)])
+    assert_matches_float64(Lambda(network, first, nn.BatchNorm2d(4), middle, last), shape)
+
+
 def shuffled(x, factor):
     rows, columns = (side - side % factor for side in x.shape[2:])
     return F.pixel_unshuffle(x[:, :, :rows, :columns], factor)

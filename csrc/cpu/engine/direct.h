@@ -23,7 +23,8 @@ class Direct {
       const int64_t y = run.row * layer_.stride[0] + tap / layer_.kernel[1] * layer_.dilation[0];
       const int64_t x = run.column * layer_.stride[1] + tap % layer_.kernel[1] * layer_.dilation[1];
       for (const Source& source : Operands(layer_)) {
-        gather(worker.line(source, run.n, y), x, layer_.stride[1], run.count, source, stack);
+        gather(worker.line(source, run.n, y), x, layer_.stride[1], run.count, source, worker.lead,
+               stack);
         stack = stack.from(vectors_for(source.channels), 0);
       }
     }
@@ -31,7 +32,8 @@ class Direct {
 
   void transform_gradients(const Worker& worker, const TileRun& run, Tiles stack) const {
     const Source& source = layer_.sources.back();
-    gather(worker.line(source, run.n, run.row), run.column, 1, run.count, source, stack);
+    gather(worker.line(source, run.n, run.row), run.column, 1, run.count, source, worker.lead,
+           stack);
   }
 
   void write_outputs(const Worker& worker, const TileRun& run, Tiles stack,
@@ -39,8 +41,11 @@ class Direct {
     const int vectors = vectors_for(layer_.channels);
     float* out = worker.row(*layer_.output, run.n, run.row) + run.column * vectors * kLanes;
     for (int v = 0; v < vectors; ++v) {
+      const Epilogue::OfVector finished = epilogue.of(v);
       for (int tile = 0; tile < run.count; ++tile) {
-        store(out + (tile * vectors + v) * kLanes, epilogue(load(stack.at(v, tile)), v));
+        float* to = out + (tile * vectors + v) * kLanes;
+        __builtin_prefetch(to + worker.lead, 1);
+        store(to, finished(load(stack.at(v, tile))));
       }
     }
     apply_steps(worker, layer_, {run.n, run.row, run.column, run.count}, epilogue.steps);
@@ -51,11 +56,12 @@ class Direct {
 
  private:
   static void gather(const Line line, int64_t x, int step, int count, const Source& source,
-                     Tiles stack) {
+                     int64_t lead, Tiles stack) {
     const int vectors = vectors_for(source.channels);
     for (int tile = 0; tile < count; ++tile, x += step) {
       const float* pixel = line[x];
       for (int v = 0; v < vectors; ++v) {
+        __builtin_prefetch(pixel + v * kLanes + lead);
         store(stack.at(v, tile), load(pixel + v * kLanes));
       }
     }

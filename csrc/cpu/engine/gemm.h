@@ -13,6 +13,22 @@ namespace csu::engine {
 constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
 constexpr int kAccumulators = kRegisters * 3 / 4;
 
+// Transformed tiles, laid out [vector of channels][tile][position][lane].
+template <int kStride>
+struct Stack {
+  static constexpr int kTileStride = kStride;
+
+  float* data;
+  int64_t vector_stride;
+
+  CSU_INLINE float* at(int vector, int tile, int position = 0) const {
+    return data + vector * vector_stride + tile * kTileStride + position * kLanes;
+  }
+  Stack from(int vector, int tile, int position = 0) const {
+    return {at(vector, tile, position), vector_stride};
+  }
+};
+
 // One vector of input channels.
 struct Block {
   int vector;    // its place among the activations
@@ -34,26 +50,31 @@ inline std::vector<Panel> split_into_panels(int vectors) {
   return panels;
 }
 
-// Calls body(std::integral_constant<int, value>) for a value from 1 to kMost.
-template <int kMost, class Body>
-CSU_INLINE void with_constant(int value, const Body& body) {
-  if constexpr (kMost > 1) {
-    if (value < kMost) return with_constant<kMost - 1>(value, body);
-  }
-  body(std::integral_constant<int, kMost>{});
-}
-
 // Weights come from L3, too slowly for the first tiles. The next panel's are fetched meanwhile.
 struct WeightsAhead {
   const char* next;
   int64_t step;
 };
 
-template <int kTileStride, int kTiles, int kVectors>
-__attribute__((noinline)) void multiply_tiles(const float* inputs, const std::vector<Block>& blocks,
+// The kind of number that the products are made in.
+struct FloatProducts {
+  using Sum = Vector;
+  static constexpr int kTilesAtLeast = 1;  // with more, fewer blocks of registers are compiled
+
+  static CSU_INLINE void add(Sum& sums, const float* input, Vector weights) {
+    sums += *input * weights;
+  }
+  // `row` counts vectors along the stack.
+  CSU_INLINE Vector result(Sum sums, int64_t /*row*/, int /*vector*/) const { return sums; }
+  FloatProducts from(int64_t /*row*/) const { return {}; }
+};
+
+template <int kTileStride, int kTiles, int kVectors, class Products>
+__attribute__((noinline)) void multiply_tiles(const Products products, const float* inputs,
+                                              const std::vector<Block>& blocks,
                                               const float* weights, float* outputs,
                                               int64_t vector_stride, WeightsAhead ahead) {
-  Vector sums[kTiles][kVectors] = {};
+  typename Products::Sum sums[kTiles][kVectors] = {};
   for (const Block& block : blocks) {
     const float* a = inputs + block.vector * vector_stride;
     const float* b = weights + int64_t{block.channel} * kVectors * kLanes;
@@ -68,7 +89,7 @@ __attribute__((noinline)) void multiply_tiles(const float* inputs, const std::ve
       for (int tile = 0; tile < kTiles; ++tile) {
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
-          sums[tile][v] += a[tile * kTileStride] * load(b + v * kLanes);
+          Products::add(sums[tile][v], a + tile * kTileStride, load(b + v * kLanes));
         }
       }
     }
@@ -77,32 +98,35 @@ __attribute__((noinline)) void multiply_tiles(const float* inputs, const std::ve
   for (int v = 0; v < kVectors; ++v) {
 #pragma GCC unroll 24
     for (int tile = 0; tile < kTiles; ++tile) {
-      store(outputs + v * vector_stride + tile * kTileStride, sums[tile][v]);
+      store(outputs + v * vector_stride + tile * kTileStride,
+            products.result(sums[tile][v], tile * kTileStride / kLanes, v));
     }
   }
 }
 
-// outputs[tile][o] = Σ inputs[tile][i] · weights[i][o], for one panel of `depth` rows.
-template <int kTileStride>
-void multiply(const float* inputs, const std::vector<Block>& blocks, const float* weights,
-              int64_t depth, int vectors, float* outputs, int tiles, int64_t vector_stride) {
+// outputs[tile][o] = Σ inputs[tile][i] · weights[i][o], for one panel of `depth` rows. The outputs
+// are laid out as the inputs are.
+template <int kTileStride, class Products>
+void multiply(const Products& products, Stack<kTileStride> inputs, const std::vector<Block>& blocks,
+              const float* weights, int64_t depth, int vectors, float* outputs, int tiles) {
   with_constant<kPanelVectors>(vectors, [&](auto width) {
     constexpr int kVectors = width, kMost = std::min(kAccumulators / kVectors, 12);
+    constexpr int kLeast = Products::kTilesAtLeast;
     const int passes = (tiles + kMost - 1) / kMost;
     const int row_bytes = kVectors * kLanes * sizeof(float);
     WeightsAhead ahead{reinterpret_cast<const char*>(weights) + depth * row_bytes,
                        std::min(row_bytes / passes, 64)};
     for (int tile = 0; tile < tiles; tile += kMost, ahead.next += depth * ahead.step) {
-      with_constant<kMost>(tiles - tile, [&](auto count) {
-        multiply_tiles<kTileStride, count, kVectors>(inputs + tile * kTileStride, blocks, weights,
-                                                     outputs + tile * kTileStride, vector_stride,
-                                                     ahead);
+      with_constant<kMost / kLeast>(ceil_div(tiles - tile, kLeast), [&](auto count) {
+        multiply_tiles<kTileStride, count * kLeast, kVectors>(
+            products.from(tile * kTileStride / kLanes), inputs.at(0, tile), blocks, weights,
+            outputs + tile * kTileStride, inputs.vector_stride, ahead);
       });
     }
   });
 }
 
-template <int kTileStride, int kRows, int kVectors>
+template <class Products, int kTileStride, int kRows, int kVectors>
 __attribute__((noinline)) void correlate_rows(const float* inputs, const float* gradients,
                                               float* totals, int tiles, int64_t vector_stride) {
   constexpr int kFloats = kRows * kVectors * kLanes;
@@ -114,7 +138,7 @@ __attribute__((noinline)) void correlate_rows(const float* inputs, const float* 
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
-        sums[row][v] += inputs[row] * load(gradients + v * vector_stride);
+        Products::add(sums[row][v], inputs + row, load(gradients + v * vector_stride));
       }
     }
   }
@@ -130,7 +154,7 @@ __attribute__((noinline)) void correlate_rows(const float* inputs, const float* 
 
 // totals[i][o] += Σ inputs[tile][i] · gradients[tile][o], for one panel. Each block has kLanes
 // rows of totals, whatever its channels.
-template <int kTileStride>
+template <class Products, int kTileStride>
 void correlate(const float* inputs, const std::vector<Block>& blocks, const float* gradients,
                int vectors, float* totals, int tiles, int64_t vector_stride) {
   with_constant<kPanelVectors>(vectors, [&](auto width) {
@@ -140,11 +164,12 @@ void correlate(const float* inputs, const std::vector<Block>& blocks, const floa
       const float* a = inputs + block.vector * vector_stride;
       float* rows = totals + int64_t{block.vector} * kLanes * kVectors * kLanes;
       if (block.channels <= 4) {
-        correlate_rows<kTileStride, 4, kVectors>(a, gradients, rows, tiles, vector_stride);
+        correlate_rows<Products, kTileStride, 4, kVectors>(a, gradients, rows, tiles,
+                                                           vector_stride);
         continue;
       }
       for (int row = 0; row < block.channels; row += kRows) {
-        correlate_rows<kTileStride, kRows, kVectors>(
+        correlate_rows<Products, kTileStride, kRows, kVectors>(
             a + row, gradients, rows + row * kVectors * kLanes, tiles, vector_stride);
       }
     }

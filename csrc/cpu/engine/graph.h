@@ -65,7 +65,7 @@ struct Layer {
   std::vector<int> tensors;  // positions among the caller's tensors; -1 if absent
   std::array<int, 2> kernel, stride, dilation;
   int adjoint_from;
-  bool learning;
+  bool learning, mixed;
   float epsilon, momentum;
   std::vector<Taps> taps;
 };

@@ -51,26 +51,35 @@ struct Share {
   }
 };
 
-// One thread's view of a running program. Moving a cache line between cores can cost more than
-// computing it, so a worker keeps to the same pixels in every layer: sample n belongs to group
-// n mod `groups`, and the workers of a group each take a range of its columns. Of a narrow
-// image they take a range of rows.
-struct Worker {
-  int index, count, groups;
+// How the workers share out a program. Moving a cache line between cores can cost more than
+// computing it, so a worker keeps to the same pixels in every layer. Sample n belongs to group
+// n mod `groups`. A group may have two halves, which work outwards from its middle row. The workers
+// of a half each take a range of its columns, or of a narrow image a range of rows.
+struct Division {
+  int groups, halves;
   bool splits_columns;
+};
+
+// One thread's view of a running program.
+struct Worker {
+  int index, count;
+  Division division;
   float* arenas[2];    // of passing values, and of saved ones
   const float* zeros;  // as long as the longest row
   const View* tensors;
   float *staged, *all_scratch;
   int64_t scratch_floats;
+  // How many floats ahead to fetch along a row. The processor's own prefetching stops at each page.
+  int64_t lead;
 
   float* scratch(int of) const { return all_scratch + of * scratch_floats; }
   View tensor(int position) const { return position < 0 ? View{} : tensors[position]; }
-  Range share(Range all) const { return all.part(index, count); }
+  int half() const { return index / division.groups % division.halves; }
   // `rows` are numbered through the group's samples.
   Share share(Range rows, int64_t rows_per_sample, int64_t columns) const {
-    const int members = count / groups;
-    const auto part = [&](Range all) { return all.part(index / groups, members); };
+    const auto [groups, halves, splits_columns] = division;
+    const int teams = groups * halves, members = count / teams;
+    const auto part = [&](Range all) { return all.part(index / teams, members); };
     const bool by_columns = splits_columns && (columns % members == 0 || columns > 4 * members);
     const Range mine = by_columns ? part({0, columns}) : Range{0, columns};
     const Range items{rows.begin * mine.size(), rows.end * mine.size()};
@@ -103,14 +112,15 @@ struct Segment {
   int count, step = 1;
 };
 
-// A layer is computed in bands of rows, numbered through the samples of a group. Every worker is
-// called with the same bands and takes its share of them.
+// A layer is computed in bands of rows, numbered through the samples of a group. The workers of
+// a half are called with the same bands, and each takes its share of them.
 class Kernel {
  public:
   explicit Kernel(const Layer& layer) : layer(layer) {}
   virtual ~Kernel() = default;
 
   virtual int band_rows() const { return 1; }
+  virtual int64_t band_pixels() const { return int64_t{layer.width} * band_rows(); }
   // Whether all bands must come in one call, as a sum over them needs.
   virtual bool runs_whole() const { return false; }
   // Whether the workers make one output together, which belongs to no group.
@@ -133,14 +143,19 @@ class Kernel {
   int64_t bands_per_sample() const { return ceil_div(layer.height, band_rows()); }
 
   const Layer& layer;
+  int number = 0;  // in its program
   float* kept = nullptr;
 
  protected:
   // Calls body(segment) for this worker's share of one-row bands, in pieces that stay in L1.
   template <class Body>
   void for_each_segment(const Worker& worker, Range bands, const Body& body) const {
+    for_each_segment(worker, bands, layer.channels, body);
+  }
+  template <class Body>
+  void for_each_segment(const Worker& worker, Range bands, int channels, const Body& body) const {
     const Share share = worker.share(bands, layer.height, layer.width);
-    share.for_each_stretch(share.items, clamp(4096 / layer.channels, 1, kLongestSegment),
+    share.for_each_stretch(share.items, clamp(4096 / channels, 1, kLongestSegment),
                            [&](int64_t n, int64_t y, int64_t x, int count, int64_t) {
                              body(Segment{n, y, x, count});
                            });
@@ -151,8 +166,11 @@ class Kernel {
 void apply_steps(const Worker& worker, const Layer& layer, const Segment& segment,
                  size_t first = 0);
 
-// Each returns null for a layer that is not its own.
-std::unique_ptr<Kernel> convolution_kernel(const Layer& layer);
+// Each returns null for a layer that is not its own. They are asked in this order.
+std::unique_ptr<Kernel> thin_convolution_kernel(const Layer& layer);
+std::unique_ptr<Kernel> short_convolution_kernel(const Layer& layer);
+std::unique_ptr<Kernel> float_convolution_kernel(const Layer& layer);
+std::unique_ptr<Kernel> weight_gradient_kernel(const Layer& layer);
 std::unique_ptr<Kernel> normalisation_kernel(const Layer& layer);
 std::unique_ptr<Kernel> resampling_kernel(const Layer& layer);
 std::unique_ptr<Kernel> transfer_kernel(const Layer& layer);

@@ -8,18 +8,92 @@ namespace {
 
 enum Row { kScale, kShift, kMean, kInverseDeviation };
 
+enum Moment { kCount, kFirstMean, kSecondMean, kCovariance };
+
+// Each row of its two sources becomes four pixels, one for each Moment. So a row is summed while it
+// is still in cache from being made.
+class RowMoments : public Kernel {
+ public:
+  using Kernel::Kernel;
+
+  int64_t band_pixels() const override { return layer.sources[0].columns.size(); }
+
+  void run(const Worker& worker, Range bands) const override {
+    const Share share = worker.share(bands, layer.height, 1);
+    share.for_each_stretch(share.items, 1, [&](int64_t n, int64_t y, int64_t, int, int64_t) {
+      const Line p = worker.line(layer.sources[0], n, y), q = worker.line(layer.sources[1], n, y);
+      const int vectors = vectors_for(layer.channels);
+      for (int first = 0; first < vectors; first += kMostVectors) {
+        with_constant<kMostVectors>(vectors - first, [&](auto count) {
+          summarise<count>(p, q, first * kLanes, worker.lead, worker.row(*layer.output, n, y));
+        });
+      }
+    });
+  }
+
+ private:
+  static constexpr int kMostVectors = kRegisters / 8;
+
+  template <int kVectors>
+  void summarise(const Line p, const Line q, int channel, int64_t lead, float* out) const {
+    const int64_t width = band_pixels(), pitch = layer.output->pitch();
+    // Squares about a typical pixel do not cancel, however large the mean.
+    const float *p_centre = p[width / 2] + channel, *q_centre = q[width / 2] + channel;
+    Vector p_sum[kVectors] = {}, q_sum[kVectors] = {}, products[kVectors] = {};
+    for (int64_t x = 0; x < width; ++x) {
+      const float *ps = p[x] + channel, *qs = q[x] + channel;
+#pragma GCC unroll 4
+      for (int v = 0, c = 0; v < kVectors; ++v, c += kLanes) {
+        __builtin_prefetch(qs + c + lead);
+        const Vector a = load(ps + c) - load(p_centre + c), b = load(qs + c) - load(q_centre + c);
+        p_sum[v] += a, q_sum[v] += b, products[v] += a * b;
+      }
+    }
+    const float share = 1.f / width;
+#pragma GCC unroll 4
+    for (int v = 0, c = 0; v < kVectors; ++v, c += kLanes) {
+      const Vector a = p_sum[v] * share, b = q_sum[v] * share;
+      store(out + kCount * pitch + channel + c, static_cast<float>(width) - Vector{});
+      store(out + kFirstMean * pitch + channel + c, load(p_centre + c) + a);
+      store(out + kSecondMean * pitch + channel + c, load(q_centre + c) + b);
+      store(out + kCovariance * pitch + channel + c, products[v] * share - a * b);
+    }
+  }
+};
+
+// Its first source, if it has any, holds RowMoments of p and q.
 class PerChannel : public Kernel {
  public:
   using Kernel::Kernel;
 
   bool runs_whole() const override { return true; }
   bool is_joint() const override { return true; }
-  int64_t scratch_floats() const override { return 4 * layer.output->pitch(); }
+  int64_t scratch_floats() const override { return 2 * kSums * layer.output->pitch(); }
+
+  void run(const Worker& worker, Range) const override {
+    if (layer.sources.empty()) return;
+    const Source& rows = layer.sources[0];
+    const int64_t pitch = layer.output->pitch(), height = rows.rows.size();
+    double* __restrict sums = sums_of(worker, worker.index);
+    std::fill_n(sums, kSums * pitch, 0.0);
+    const int64_t samples = rows.samples.size() / worker.division.groups;
+    const Share share = worker.share({0, samples * height}, height, 1);
+    share.for_each_stretch(share.items, 1, [&](int64_t n, int64_t y, int64_t, int, int64_t) {
+      const Line row = worker.line(rows, n, y);
+      const float *p = row[kFirstMean], *q = row[kSecondMean], *covariance = row[kCovariance];
+      for (int c = 0; c < layer.channels; ++c) {
+        sums[c] += p[c];
+        sums[pitch + c] += q[c];
+        sums[2 * pitch + c] += double{p[c]} * q[c] + covariance[c];
+      }
+    });
+  }
 
  protected:
-  static int64_t pixels_of(const Source& source) {
-    return static_cast<int64_t>(source.samples.size() * source.rows.size() * source.columns.size());
-  }
+  struct Means {
+    double pixels, p, q, product;
+  };
+
   static float entry(const View& tensor, int c, float otherwise) {
     return tensor.given() ? tensor.as<float>()[tensor.offset(c)] : otherwise;
   }
@@ -28,40 +102,23 @@ class PerChannel : public Kernel {
   }
   float* row(const Worker& worker, Row which) const { return worker.row(*layer.output, 0, which); }
 
-  // Sums (p - p_centre), and then (p - p_centre)·(q - q_centre), over the worker's share.
-  void sum_moments(const Worker& worker, const Source& p, const float* p_centre, const Source& q,
-                   const float* q_centre) const {
-    constexpr int64_t kFloatRun = 32;  // short enough for float32 sums, and to stay in L1
-    const int64_t pitch = layer.output->pitch(), height = p.rows.size(), width = p.columns.size();
-    double* sums = reinterpret_cast<double*>(worker.scratch(worker.index));
-    std::fill_n(sums, 2 * pitch, 0.0);
-    const int64_t samples = p.samples.size() / worker.groups;
-    const Share share = worker.share({0, samples * height}, height, width);
-    const auto add = [&](int64_t n, int64_t y, int64_t first, int count, int64_t) {
-      const Line ps = worker.line(p, n, y), qs = worker.line(q, n, y);
-      for (int64_t c = 0; c < pitch; c += kLanes) {
-        const Vector p_mean = load(p_centre + c), q_mean = load(q_centre + c);
-        Vector sum = {}, product = {};
-        for (int64_t x = first; x < first + count; ++x) {
-          const Vector centred = load(ps[x] + c) - p_mean;
-          sum += centred;
-          product += centred * (load(qs[x] + c) - q_mean);
-        }
-        for (int lane = 0; lane < kLanes; ++lane) sums[c + lane] += sum[lane];
-        for (int lane = 0; lane < kLanes; ++lane) sums[pitch + c + lane] += product[lane];
-      }
-    };
-    share.for_each_stretch(share.items, kFloatRun, add);
+  Means means_of(const Worker& worker, int c) const {
+    const Source& source = layer.sources[0];
+    const double rows = source.samples.size() * source.rows.size();
+    double totals[kSums] = {};
+    for (int other = 0; other < worker.count; ++other) {
+      for (int i = 0; i < kSums; ++i)
+        totals[i] += sums_of(worker, other)[i * layer.output->pitch() + c];
+    }
+    return {rows * *worker.line(source, 0, 0)[kCount], totals[0] / rows, totals[1] / rows,
+            totals[2] / rows};
   }
 
-  const double* moments(const Worker& worker) const {
-    const int64_t pitch = layer.output->pitch();
-    double* sums = reinterpret_cast<double*>(worker.scratch(0));
-    for (int other = 1; other < worker.count; ++other) {
-      const double* theirs = reinterpret_cast<const double*>(worker.scratch(other));
-      for (int64_t i = 0; i < 2 * pitch; ++i) sums[i] += theirs[i];
-    }
-    return sums;
+ private:
+  static constexpr int kSums = 3;
+
+  static double* sums_of(const Worker& worker, int of) {
+    return reinterpret_cast<double*>(worker.scratch(of));
   }
 };
 
@@ -70,27 +127,20 @@ class BatchNorm : public PerChannel {
  public:
   using PerChannel::PerChannel;
 
-  void run(const Worker& worker, Range) const override {
-    for (const Source& x : layer.sources) {
-      sum_moments(worker, x, typical_pixel(worker, x), x, typical_pixel(worker, x));
-    }
-  }
-
   void combine(const Worker& worker) const override {
-    const double* sums = layer.sources.empty() ? nullptr : moments(worker);
-    const float* centre = sums ? typical_pixel(worker, layer.sources[0]) : nullptr;
     const View weight = worker.tensor(layer.tensors[0]), bias = worker.tensor(layer.tensors[1]);
     const View means = worker.tensor(layer.tensors[2]), variances = worker.tensor(layer.tensors[3]);
     const int pitch = layer.output->pitch();
     for (Row which : {kScale, kShift, kMean}) std::fill_n(row(worker, which), pitch, 0.f);
     for (int c = 0; c < layer.channels; ++c) {
       double mean = entry(means, c, 0.f), variance = entry(variances, c, 1.f);
-      if (sums) {
-        const double count = pixels_of(layer.sources[0]), offset = sums[c] / count;
-        const double spread = std::max(sums[pitch + c] / count - offset * offset, 0.0);
-        set(means, c, mean + layer.momentum * (centre[c] + offset - mean));
-        set(variances, c, variance + layer.momentum * (spread * count / (count - 1) - variance));
-        mean = centre[c] + offset;
+      if (!layer.sources.empty()) {
+        const Means batch = means_of(worker, c);
+        const double spread = std::max(batch.product - batch.p * batch.q, 0.0);
+        const double unbiased = spread * batch.pixels / (batch.pixels - 1);
+        set(means, c, mean + layer.momentum * (batch.p - mean));
+        set(variances, c, variance + layer.momentum * (unbiased - variance));
+        mean = batch.p;
         variance = spread;
       }
       const double inverse = 1 / std::sqrt(variance + layer.epsilon);
@@ -101,39 +151,28 @@ class BatchNorm : public PerChannel {
       row(worker, kInverseDeviation)[c] = inverse;
     }
   }
-
- private:
-  // Squares about such a pixel do not cancel, however large the mean.
-  static const float* typical_pixel(const Worker& worker, const Source& x) {
-    return worker.line(x, 0, x.rows.size() / 2)[x.columns.size() / 2];
-  }
 };
 
-// Sources: the output's gradient g, the input x, and BatchNorm's coefficients. Tensors: the
-// gradients of weight and bias. With batch statistics, x's gradient is g·scale + x·a + b, where
-// a and b are this layer's two rows.
+// Sources: the moments of the output's gradient g and the input x, and BatchNorm's coefficients.
+// Tensors: the gradients of weight and bias. With batch statistics, x's gradient is
+// g·scale + x·a + b, where a and b are this layer's two rows.
 class BatchNormGradient : public PerChannel {
  public:
   using PerChannel::PerChannel;
 
-  void run(const Worker& worker, Range) const override {
-    const float* means = worker.line(layer.sources[2], 0, kMean)[0];
-    sum_moments(worker, layer.sources[0], worker.zeros, layer.sources[1], means);
-  }
-
   void combine(const Worker& worker) const override {
-    const auto known = [&](Row which) { return worker.line(layer.sources[2], 0, which)[0]; };
-    const double* sums = moments(worker);
+    const auto known = [&](Row which) { return worker.line(layer.sources[1], 0, which)[0]; };
     const int pitch = layer.output->pitch();
     for (Row which : {kScale, kShift}) std::fill_n(row(worker, which), pitch, 0.f);
     for (int c = 0; c < layer.channels; ++c) {
-      const double inverse = known(kInverseDeviation)[c], product = sums[pitch + c];
-      const double share = known(kScale)[c] / static_cast<double>(pixels_of(layer.sources[0]));
-      const double slope = -share * product * inverse * inverse;
+      const Means batch = means_of(worker, c);
+      const double inverse = known(kInverseDeviation)[c], scale = known(kScale)[c];
+      const double mean = known(kMean)[c], product = batch.product - batch.p * mean;
+      const double slope = -scale * product * inverse * inverse;
       row(worker, kScale)[c] = slope;
-      row(worker, kShift)[c] = -share * sums[c] - slope * known(kMean)[c];
-      set(worker.tensor(layer.tensors[0]), c, product * inverse);
-      set(worker.tensor(layer.tensors[1]), c, sums[c]);
+      row(worker, kShift)[c] = -scale * batch.p - slope * mean;
+      set(worker.tensor(layer.tensors[0]), c, batch.pixels * product * inverse);
+      set(worker.tensor(layer.tensors[1]), c, batch.pixels * batch.p);
     }
   }
 };
@@ -141,6 +180,7 @@ class BatchNormGradient : public PerChannel {
 }  // namespace
 
 std::unique_ptr<Kernel> normalisation_kernel(const Layer& layer) {
+  if (layer.kind == "row_moments") return std::make_unique<RowMoments>(layer);
   if (layer.kind == "batch_norm") return std::make_unique<BatchNorm>(layer);
   if (layer.kind == "batch_norm_gradient") return std::make_unique<BatchNormGradient>(layer);
   return nullptr;

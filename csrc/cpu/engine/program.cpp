@@ -10,7 +10,9 @@ namespace csu::engine {
 namespace {
 
 std::unique_ptr<Kernel> make_kernel(const Layer& layer) {
-  for (auto make : {convolution_kernel, normalisation_kernel, resampling_kernel, transfer_kernel}) {
+  for (auto make :
+       {thin_convolution_kernel, short_convolution_kernel, float_convolution_kernel,
+        weight_gradient_kernel, normalisation_kernel, resampling_kernel, transfer_kernel}) {
     if (auto kernel = make(layer)) return kernel;
   }
   throw std::invalid_argument("no layer is called " + layer.kind);
@@ -18,7 +20,10 @@ std::unique_ptr<Kernel> make_kernel(const Layer& layer) {
 
 Kernels make_kernels(const std::vector<Layer>& layers) {
   Kernels kernels;
-  for (const Layer& layer : layers) kernels.push_back(make_kernel(layer));
+  for (const Layer& layer : layers) {
+    kernels.push_back(make_kernel(layer));
+    kernels.back()->number = kernels.size() - 1;
+  }
   return kernels;
 }
 
@@ -39,6 +44,8 @@ Program::Program(std::vector<std::shared_ptr<Value>> values, std::vector<Layer> 
       threads_(threads),
       kernels_(make_kernels(layers_)),
       schedule_(make_schedule(kernels_, threads)) {
+  // Further along a row that workers share lie the pixels of another.
+  lead_ = schedule_.division.splits_columns ? 0 : 512;
   int64_t longest_row = 0, most_channels = 0;
   for (const auto& kernel : kernels_) {
     scratch_floats_ = std::max(scratch_floats_, round_up(kernel->scratch_floats(), kLineFloats));
@@ -75,14 +82,14 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
       for (int number = index; number < threads_; number += granted) {
         body(Worker{number,
                     threads_,
-                    schedule_.groups,
-                    schedule_.splits_columns,
+                    schedule_.division,
                     {passing, saved.as<float>()},
                     zeros_.data(),
                     tensors.data(),
                     staged,
                     staged + staged_floats_,
-                    scratch_floats_});
+                    scratch_floats_,
+                    lead_});
       }
     };
     on_workers(false, [&](const Worker& worker) {
@@ -95,8 +102,10 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
     for (const Task& task : schedule_.tasks) {
       const bool stages = task.kernel->staged_floats() > 0;
       if (stages) on_workers(true, [&](const Worker& worker) { task.kernel->stage(worker); });
-      on_workers(task.waits || stages,
-                 [&](const Worker& worker) { task.kernel->run(worker, task.bands); });
+      on_workers(task.waits || stages, [&](Worker worker) {
+        if (task.kernel->is_joint()) worker.division.halves = 1;
+        task.kernel->run(worker, task.bands[worker.half()]);
+      });
       if (!task.kernel->is_joint()) continue;
       on_workers(true, [&](const Worker& worker) {
         if (worker.index == 0) task.kernel->combine(worker);

@@ -28,6 +28,7 @@ class Program {
   const Kernels kernels_;
   const Schedule schedule_;
   int64_t scratch_floats_ = 0, staged_floats_ = 0, kept_floats_ = 0;
+  int64_t lead_ = 0;
   std::vector<float> zeros_;
   std::mutex running_;
 };

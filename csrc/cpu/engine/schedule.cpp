@@ -7,66 +7,90 @@
 namespace csu::engine {
 namespace {
 
-// Calls body(n, rows) for each sample that the task covers.
+// Some rows of one sample, and which half of which group computes them.
+struct Piece {
+  int64_t n;
+  Range rows;
+  int team;
+};
+
 template <class Body>
-void for_each_sample(const Task& task, int groups, const Body& body) {
+void for_each_piece(const Task& task, int groups, const Body& body) {
   const Kernel& kernel = *task.kernel;
   const int64_t per_sample = kernel.bands_per_sample(), rows = kernel.band_rows();
   if (kernel.is_joint()) groups = 1;
-  for (int64_t band = task.bands.begin; band < task.bands.end;) {
-    const int64_t n = band / per_sample, end = std::min(task.bands.end, (n + 1) * per_sample);
-    const int64_t last = std::min<int64_t>((end - n * per_sample) * rows, kernel.layer.height);
-    for (int group = 0; group < groups; ++group) {
-      body(n * groups + group, Range{band % per_sample * rows, last});
+  for (int half = 0; half < 2; ++half) {
+    const Range bands = task.bands[half];
+    for (int64_t band = bands.begin; band < bands.end;) {
+      const int64_t n = band / per_sample, end = std::min(bands.end, (n + 1) * per_sample);
+      const int64_t last = std::min<int64_t>((end - n * per_sample) * rows, kernel.layer.height);
+      for (int group = 0; group < groups; ++group) {
+        body(Piece{n * groups + group, {band % per_sample * rows, last}, 2 * group + half});
+      }
+      band = end;
     }
-    band = end;
   }
 }
 
-// Calls body(value, row) at least once for each row that the task reads.
+// Calls body(value, row, team) at least once for each row that the task reads.
 template <class Body>
 void for_each_read(const Task& task, int groups, const Body& body) {
-  const auto read = [&](const Source& source, int64_t n, Range rows) {
+  const auto read = [&](const Source& source, int64_t n, Range rows, int team) {
     if (source.samples[n] < 0) return;
     const IndexMap& map = source.transposed ? source.columns : source.rows;
     if (source.transposed) rows = {0, static_cast<int64_t>(map.size())};
     for (int64_t y = rows.begin; y < rows.end; ++y) {
       if (map[y] >= 0)
-        body(source.value, int64_t{source.samples[n]} * source.value->height + map[y]);
+        body(source.value, int64_t{source.samples[n]} * source.value->height + map[y], team);
     }
   };
   const Kernel& kernel = *task.kernel;
   if (kernel.is_joint()) {
     for (const Source& source : kernel.layer.sources) {
       for (size_t n = 0; n < source.samples.size(); ++n) {
-        read(source, n, {0, static_cast<int64_t>(source.rows.size())});
+        read(source, n, {0, static_cast<int64_t>(source.rows.size())}, 0);
       }
     }
     return;
   }
-  for_each_sample(task, groups, [&](int64_t n, Range rows) {
+  for_each_piece(task, groups, [&](const Piece& piece) {
     for (const Source& source : kernel.layer.sources) {
-      read(source, n, kernel.rows_read(source, rows));
+      read(source, piece.n, kernel.rows_read(source, piece.rows), piece.team);
     }
     for (const Step& step : kernel.layer.steps) {
-      for (const Source& operand : step.operands) read(operand, n, rows);
+      for (const Source& operand : step.operands) read(operand, piece.n, piece.rows, piece.team);
     }
   });
 }
 
+// Calls body(value, row, team) for each row that the task writes.
+template <class Body>
+void for_each_write(const Task& task, int groups, const Body& body) {
+  if (Value* value = task.kernel->layer.output) {
+    for_each_piece(task, groups, [&](const Piece& piece) {
+      for (int64_t y = piece.rows.begin; y < piece.rows.end; ++y) {
+        body(value, piece.n * value->height + y, piece.team);
+      }
+    });
+  }
+}
+
 class Scheduler {
  public:
-  Scheduler(const Kernels& kernels, int64_t strip_scale, int groups) : groups_(groups) {
+  Scheduler(const Kernels& kernels, int64_t strip_scale, Division division)
+      : groups_(division.groups) {
     for (const auto& kernel : kernels) {
       const Layer& layer = kernel->layer;
-      const int64_t bands = ceil_div(layer.samples, groups) * kernel->bands_per_sample();
+      const int64_t bands = ceil_div(layer.samples, groups_) * kernel->bands_per_sample();
+      const int64_t middle = division.halves == 2 && !kernel->is_joint() ? bands / 2 : 0;
       // Enough pixels to repay a barrier and a pass over the weights, and few enough for L2.
       // Training goes to memory anyway, so it takes longer strips.
       const int64_t pixels =
           strip_scale * std::max(layer.learning ? 4096 : 1024, 32768 / (layer.channels + kLanes));
-      const int64_t strip = ceil_div(pixels, int64_t{layer.width} * kernel->band_rows());
+      const int64_t strip = ceil_div(pixels, kernel->band_pixels());
       if (layer.output) producers_[layer.output] = progress_.size();
-      progress_.push_back({kernel.get(), bands, kernel->runs_whole() ? bands : strip});
+      progress_.push_back(
+          {kernel.get(), middle, bands - middle, kernel->runs_whole() ? bands : strip});
     }
   }
 
@@ -89,25 +113,29 @@ class Scheduler {
   }
 
  private:
+  // In bands from `middle` on. As many before it are done too, as far as there are any.
   struct Progress {
     const Kernel* kernel;
-    int64_t bands, strip, done = 0;
+    int64_t middle, bands, strip, done = 0;
   };
 
   void advance(Progress& layer, int64_t bands_wanted) {
     while (layer.done < bands_wanted) {
-      const int64_t left = layer.bands - layer.done;
-      const int64_t size = left < layer.strip * 3 / 2 ? left : layer.strip;
-      const Task task{layer.kernel, {layer.done, layer.done + size}, true};
-      for_each_read(task, groups_, [&](const Value* value, int64_t row) {
+      const int64_t left = layer.bands - layer.done, middle = layer.middle;
+      const int64_t next = layer.done + (left < layer.strip * 3 / 2 ? left : layer.strip);
+      const Range below{middle + layer.done, middle + next};
+      const Range above{middle - std::min(middle, next), middle - std::min(middle, layer.done)};
+      const Task task{layer.kernel, {below, above}, true};
+      for_each_read(task, groups_, [&](const Value* value, int64_t row, int) {
         const auto found = producers_.find(value);
         if (found == producers_.end()) return;  // left by an earlier program
         Progress& producer = progress_[found->second];
-        advance(producer, row / value->height / groups_ * producer.kernel->bands_per_sample() +
-                              row % value->height / producer.kernel->band_rows() + 1);
+        const int64_t band = row / value->height / groups_ * producer.kernel->bands_per_sample() +
+                             row % value->height / producer.kernel->band_rows();
+        advance(producer, std::max(band + 1 - producer.middle, producer.middle - band));
       });
       tasks_.push_back(task);
-      layer.done += size;
+      layer.done = next;
     }
   }
 
@@ -117,26 +145,19 @@ class Scheduler {
   std::vector<Task> tasks_;
 };
 
-std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks, int groups) {
+// `row_members` is how many workers of a team share out the rows of a task.
+std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks, int groups, int row_members) {
   constexpr size_t kUnwritten = -1;
-  const auto for_each_write = [=](const Task& task, const auto& body) {
-    if (Value* value = task.kernel->layer.output) {
-      for_each_sample(task, groups, [&](int64_t n, Range rows) {
-        for (int64_t y = rows.begin; y < rows.end; ++y) body(value, n * value->height + y);
-      });
-    }
-  };
-
   std::unordered_map<const Value*, std::vector<size_t>> last_use;
   for (size_t number = 0; number < tasks.size(); ++number) {
-    for_each_write(tasks[number], [&](Value* value, int64_t row) {
+    for_each_write(tasks[number], groups, [&](Value* value, int64_t row, int) {
       value->row_offsets.resize(int64_t{value->samples} * value->height);
       // Every group reads a joint kernel's rows, so none may reuse them.
       if (value->saved || tasks[number].kernel->is_joint()) return;
       auto& uses = last_use.try_emplace(value, value->row_offsets.size(), kUnwritten).first->second;
       uses[row] = number;
     });
-    for_each_read(tasks[number], groups, [&](const Value* value, int64_t row) {
+    for_each_read(tasks[number], groups, [&](const Value* value, int64_t row, int) {
       if (const auto found = last_use.find(value); found != last_use.end()) {
         found->second[row] = number;
       }
@@ -144,57 +165,69 @@ std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks, int groups) {
   }
 
   std::array<int64_t, 2> ends = {};
-  // The row freed last is the likeliest to be in cache.
-  std::map<std::pair<int64_t, int64_t>, std::vector<int64_t>> free_rows;
-  const auto spares_for = [&](const Value* value, int64_t row) -> std::vector<int64_t>& {
-    return free_rows[{value->row_floats(), row / value->height % groups}];
-  };
+  // A row goes back to the worker that wrote it. The one freed last is the likeliest to be cached.
+  std::map<std::array<int64_t, 3>, std::vector<int64_t>> free_rows;
+  std::unordered_map<int64_t, std::vector<int64_t>*> homes;
   for (size_t number = 0; number < tasks.size(); ++number) {
-    for_each_write(tasks[number], [&](Value* value, int64_t row) {
-      std::vector<int64_t>& spare = spares_for(value, row);
+    const Task& task = tasks[number];
+    std::vector<int64_t> rows(2 * groups), placed(2 * groups);
+    for_each_write(task, groups, [&](Value*, int64_t, int team) { ++rows[team]; });
+    for_each_write(task, groups, [&](Value* value, int64_t row, int team) {
+      const int64_t member = placed[team]++ * row_members / rows[team];
+      // A joint kernel has no one team, and so may not take a team's spare rows.
+      const int owner = task.kernel->is_joint() ? -1 : team;
+      std::vector<int64_t>& spare = free_rows[{value->row_floats(), owner, member}];
+      int64_t& offset = value->row_offsets[row];
       if (value->saved || spare.empty()) {
-        spare.push_back(ends[value->saved]);
+        offset = ends[value->saved];
         // An odd number of cache lines keeps a tile's rows out of each other's cache sets.
         ends[value->saved] += (value->row_floats() / kLineFloats | 1) * kLineFloats;
+        if (!value->saved) homes[offset] = &spare;
+      } else {
+        offset = spare.back();
+        spare.pop_back();
       }
-      value->row_offsets[row] = spare.back();
-      spare.pop_back();
     });
-    const auto release = [&](const Value* value, int64_t row) {
+    const auto release = [&](const Value* value, int64_t row, int) {
       const auto found = last_use.find(value);
       if (found == last_use.end() || found->second[row] != number) return;
       found->second[row] = kUnwritten;
-      spares_for(value, row).push_back(value->row_offsets[row]);
+      homes[value->row_offsets[row]]->push_back(value->row_offsets[row]);
     };
-    for_each_read(tasks[number], groups, release);
-    for_each_write(tasks[number], release);
+    for_each_read(task, groups, release);
+    for_each_write(task, groups, release);
   }
   // The last vector of a slice of channels may reach past the last row.
   return {ends[0] + kLineFloats, ends[1] + kLineFloats};
 }
 
-// Whether no layer reads another group's samples. Every group may read a value of one sample,
-// which only a joint kernel can have made.
-bool groups_are_independent(const Kernels& kernels, int groups) {
-  const auto stays = [&](const Source& source) {
-    for (size_t n = 0; n < source.samples.size() && source.value->samples > 1; ++n) {
-      if (source.samples[n] >= 0 && (source.samples[n] - int64_t(n)) % groups != 0) return false;
+// Where each team is one worker, they need meet only before and after a task that reads another
+// team's rows.
+void drop_needless_waits(std::vector<Task>& tasks, int groups) {
+  std::unordered_map<const Value*, std::vector<int>> writers;
+  bool previous_crosses = true;
+  for (Task& task : tasks) {
+    bool crosses = task.kernel->is_joint();
+    for_each_read(task, groups, [&](const Value* value, int64_t row, int team) {
+      const auto found = writers.find(value);
+      crosses |= found != writers.end() && found->second[row] != team;
+    });
+    if (!task.kernel->is_joint()) {
+      for_each_write(task, groups, [&](const Value* value, int64_t row, int team) {
+        writers.try_emplace(value, int64_t{value->samples} * value->height).first->second[row] =
+            team;
+      });
     }
-    return true;
-  };
-  return std::all_of(kernels.begin(), kernels.end(), [&](const auto& kernel) {
-    const Layer& layer = kernel->layer;
-    return std::all_of(layer.sources.begin(), layer.sources.end(), stays) &&
-           std::all_of(layer.steps.begin(), layer.steps.end(), [&](const Step& step) {
-             return std::all_of(step.operands.begin(), step.operands.end(), stays);
-           });
-  });
+    task.waits = crosses || previous_crosses;
+    previous_crosses = crosses;
+  }
 }
 
-}  // namespace
-
-Schedule make_schedule(const Kernels& kernels, int threads) {
+Division divide(const Kernels& kernels, int threads) {
+  // Below these sizes the halves come out uneven, and the columns' seams cost more than they save.
+  constexpr int kRowsToHalve = 320, kColumnsEach = 160;
   int groups = threads;
+  int64_t rows = 0, columns = 0;
   for (const auto& kernel : kernels) {
     const Layer& layer = kernel->layer;
     if (!kernel->is_joint()) {
@@ -202,20 +235,28 @@ Schedule make_schedule(const Kernels& kernels, int threads) {
     } else if (!layer.sources.empty()) {
       groups = std::gcd<int, int>(groups, layer.sources[0].samples.size());
     }
+    rows = std::max<int64_t>(rows, layer.height);
+    columns = std::max<int64_t>(columns, layer.width);
   }
-  const int members = threads / groups;
-  const bool splits_columns = std::any_of(kernels.begin(), kernels.end(), [&](const auto& kernel) {
-    return members == 1 || kernel->layer.width >= 48 * members;
-  });
+  const int halves =
+      threads / groups % 2 == 0 && rows >= kRowsToHalve ? 2
+                                                                                             : 1;
+  const int members = threads / groups / halves;
+  return {groups, halves, members > 1 && columns >= kColumnsEach * members};
+}
+
+}  // namespace
+
+Schedule make_schedule(const Kernels& kernels, int threads) {
+  const Division division = divide(kernels, threads);
+  const int members = threads / division.groups / division.halves;
+  const int row_members = division.splits_columns ? 1 : members;
   // Workers that split rows keep their own only if a strip is the whole image.
-  std::vector<Task> tasks = Scheduler(kernels, members * (splits_columns ? 1 : 16), groups).run();
-  if (groups == threads && groups_are_independent(kernels, groups)) {
-    for (size_t i = 1; i < tasks.size(); ++i) {
-      tasks[i].waits = tasks[i].kernel->is_joint() || tasks[i - 1].kernel->is_joint();
-    }
-  }
-  const std::array<int64_t, 2> arena_floats = place_rows(tasks, groups);
-  return {groups, splits_columns, std::move(tasks), arena_floats};
+  std::vector<Task> tasks =
+      Scheduler(kernels, members * (row_members > 1 ? 32 : 1), division).run();
+  if (members == 1) drop_needless_waits(tasks, division.groups);
+  const std::array<int64_t, 2> arena_floats = place_rows(tasks, division.groups, row_members);
+  return {division, std::move(tasks), arena_floats};
 }
 
 }  // namespace csu::engine

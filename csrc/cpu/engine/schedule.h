@@ -9,13 +9,12 @@ using Kernels = std::vector<std::unique_ptr<Kernel>>;
 
 struct Task {
   const Kernel* kernel;
-  Range bands;
-  bool waits;  // for every worker to finish the tasks before it
+  std::array<Range, 2> bands;  // of each half
+  bool waits;                  // for every worker to finish the tasks before it
 };
 
 struct Schedule {
-  int groups;  // see Worker
-  bool splits_columns;
+  Division division;
   std::vector<Task> tasks;
   std::array<int64_t, 2> arena_floats;
 };

@@ -17,8 +17,9 @@ CSU_INLINE float normal_cdf(float x) {
 
 template <class Rule>
 CSU_INLINE void update(float* __restrict out, const float* __restrict p, const float* __restrict q,
-                       int64_t vectors, Rule rule) {
+                       int64_t vectors, int64_t lead, Rule rule) {
   for (int64_t at = 0; at < vectors * kLanes; at += kLanes) {
+    __builtin_prefetch(p + at + lead);
 #pragma omp simd
     for (int lane = 0; lane < kLanes; ++lane) {
       out[at + lane] = rule(out[at + lane], p[at + lane], q[at + lane]);
@@ -36,17 +37,17 @@ void apply(const Worker& worker, const Layer& layer, const Step& step, const Seg
     const bool flat = at.step == 1;
     for (int i = 0; i < (flat ? 1 : at.count); ++i) {
       update(out + (at.x + i * at.step) * pitch, worker.zeros, worker.zeros,
-             flat ? at.count * vectors : vectors, rule);
+             flat ? at.count * vectors : vectors, 0, rule);
     }
     return;
   }
   const Source &first = step.operands.front(), &last = step.operands.back();
   const Line p = worker.line(first, at.n, at.y), q = worker.line(last, at.n, at.y);
   if (at.step == 1 && first.dense && last.dense) {
-    return update(out + at.x * pitch, p[at.x], q[at.x], at.count * vectors, rule);
+    return update(out + at.x * pitch, p[at.x], q[at.x], at.count * vectors, worker.lead, rule);
   }
   for (int64_t i = 0, x = at.x; i < at.count; ++i, x += at.step) {
-    update(out + x * pitch, p[x], q[x], vectors, rule);
+    update(out + x * pitch, p[x], q[x], vectors, worker.lead, rule);
   }
 }
 

@@ -65,7 +65,7 @@ class Gather : public Kernel {
   using Kernel::Kernel;
 
   void run(const Worker& worker, Range bands) const override {
-    const int64_t pitch = layer.output->pitch();
+    const int64_t pitch = layer.output->pitch(), lead = worker.lead;
     for_each_segment(worker, bands, [&](const Segment& at) {
       float* out = worker.row(*layer.output, at.n, at.y) + at.x * pitch;
       int channel = 0;
@@ -78,7 +78,11 @@ class Gather : public Kernel {
           const float* from = line[at.x + x];
           float* to = out + x * pitch + channel;
           if (whole) {
-            for (int c = 0; c < padded; c += kLanes) store(to + c, load(from + c));
+            for (int c = 0; c < padded; c += kLanes) {
+              __builtin_prefetch(from + c + lead);
+              __builtin_prefetch(to + c + lead, 1);
+              store(to + c, load(from + c));
+            }
           } else {
             std::copy_n(from, source.channels, to);
           }

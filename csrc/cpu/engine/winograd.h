@@ -63,19 +63,12 @@ class Winograd {
       const int64_t left = origin(run.column + tile, across);
       const int width = pixels_inside(left, layer_.width, across);
       for (int v = 0; v < vectors; ++v) {
-        Vector half[kSide][kTile], line[kSide], result[kTile];
-        const Vector* sums = reinterpret_cast<const Vector*>(stack.at(v, tile));
-#pragma GCC unroll 8
-        for (int i = 0; i < kSide; ++i) Rules::output(sums + i * kSide, half[i]);
-        for (int j = 0; j < width; ++j) {
-#pragma GCC unroll 8
-          for (int i = 0; i < kSide; ++i) line[i] = half[i][j];
-          Rules::output(line, result);
-          const int64_t at = (left + j * across) * pitch + v * kLanes;
-#pragma GCC unroll 6
-          for (int i = 0; i < kTile; ++i) {
-            if (i < height) store(rows[i] + at, epilogue(result[i], v));
-          }
+        const Epilogue::OfVector finished = epilogue.of(v);
+        const int64_t at = left * pitch + v * kLanes, step = across * pitch;
+        if (height == kTile && width == kTile) {
+          write_tile(stack.at(v, tile), rows, at, step, kTile, kTile, finished);
+        } else {
+          write_tile(stack.at(v, tile), rows, at, step, height, width, finished);
         }
       }
       if (across > 1) finish(left, width);
@@ -109,6 +102,30 @@ class Winograd {
     return true;
   }
 
+  static CSU_INLINE void write_tile(const float* sums, float* const* rows, int64_t at, int64_t step,
+                                    int height, int width, const Epilogue::OfVector& finished) {
+    Vector half[kTile][kSide], line[kSide], result[kTile];
+#pragma GCC unroll 1
+    for (int j = 0; j < kSide; ++j) {
+#pragma GCC unroll 8
+      for (int i = 0; i < kSide; ++i) line[i] = load(sums + (i * kSide + j) * kLanes);
+      Rules::output(line, result);
+#pragma GCC unroll 6
+      for (int i = 0; i < kTile; ++i) half[i][j] = result[i];
+    }
+#pragma GCC unroll 1
+    for (int i = 0; i < height; ++i) {
+      Rules::output(half[i], result);
+      float* out = rows[i] + at;
+#pragma GCC unroll 6
+      for (int j = 0; j < kTile; ++j, out += step) {
+        if (j >= width) break;
+        store(out, finished(result[j]));
+        __builtin_prefetch(out + kTile * step, 1);
+      }
+    }
+  }
+
   template <int kFrom, int kTo, Rule rule>
   static CSU_INLINE void on_both_axes(const Vector* from, Vector* to) {
     Vector half[kFrom][kTo], line[kFrom], result[kTo];
@@ -129,6 +146,7 @@ class Winograd {
     const int64_t top = origin(run.row, down), pitch = source.value->pitch();
     const int64_t height = source.rows.size(), width = source.columns.size();
     const int32_t* columns = source.columns.data();
+    const int64_t ahead = std::max(kTile * pitch, worker.lead / 2);
     const float* rows[kFrom];
     for (int i = 0; i < kFrom; ++i) {
       const int64_t y = top + i * down;
@@ -146,7 +164,7 @@ class Winograd {
 #pragma GCC unroll 8
             for (int i = 0; i < kFrom; ++i) {
               line[i] = load(rows[i] + at);
-              __builtin_prefetch(rows[i] + at + kTile * pitch);
+              __builtin_prefetch(rows[i] + at + ahead);
             }
           } else {
 #pragma GCC unroll 8

@@ -54,7 +54,7 @@ def prelu(recorder: Recorder, input: Any, weight: Any) -> Tensor | None:
     shape = worth_deferring(input)
     if shape is None or not is_plain(weight) or weight.shape not in ((1,), (shape[1],)):
         return None
-    slopes = weight[:, None, None].expand(*shape[:2], 1, 1)
+    slopes = recorder.call(lambda w: w[:, None, None].expand(*shape[:2], 1, 1), weight)
     return recorder.record(lowering.prelu, shape, (input, slopes))
 
 

@@ -28,11 +28,10 @@ def _accepts(image: Any, weight: Any, bias: Any, groups: Any, output_axis: int) 
 
 
 def _record(
-    recorder: Recorder, shape: Shape, image: Tensor, weight: Tensor, bias: Any, *geometry: Pair
+    recorder: Recorder, shape: Shape, image: Tensor, positions: Pair, *geometry: Pair
 ) -> Tensor:
-    positions = recorder.position(weight), recorder.position(bias)
-    kernel = tuple(weight.shape[2:])
-    return recorder.record(lowering.convolution, shape, (image,), *positions, kernel, *geometry)
+    mixed = recorder.mixed or torch.is_autocast_enabled("cpu")
+    return recorder.record(lowering.convolution, shape, (image,), *positions, mixed, *geometry)
 
 
 def conv2d(
@@ -64,16 +63,19 @@ def conv2d(
         return None
     result = n, outputs, rows, columns
     if stride == _ONE or (stride == (2, 2) and tall == wide == 3):
-        return _record(recorder, result, input, weight, bias, stride, dilation, before)
+        positions = recorder.position(weight), recorder.position(bias)
+        return _record(recorder, result, input, positions, (tall, wide), stride, dilation, before)
     # Other strides would waste most of the input gradient's work, unless the cells are disjoint.
     disjoint = stride == (tall, tall) == (wide, wide) and dilation == _ONE and before == _NONE
     if not disjoint or height % tall or width % wide:
         return None
     cells = n, channels * tall * wide, rows, columns
     stacked = recorder.record(lowering.pixel_unshuffle, cells, (input,), tall)
-    return _record(
-        recorder, result, stacked, weight.reshape(outputs, -1, 1, 1), bias, _ONE, _ONE, _NONE
+    positions = (
+        recorder.position(weight, lambda w: w.reshape(outputs, -1, 1, 1)),
+        recorder.position(bias),
     )
+    return _record(recorder, result, stacked, positions, _ONE, _ONE, _ONE, _NONE)
 
 
 def conv_transpose2d(
@@ -101,15 +103,20 @@ def conv_transpose2d(
     result = n, outputs, rows, columns
     if stride == (tall, tall) == (wide, wide) and padding == extra == _NONE:
         # Each input pixel makes one cell of the output.
-        matrix = weight.flatten(1).T[:, :, None, None]
-        biases = None if bias is None else bias.repeat_interleave(tall * wide)
+        positions = (
+            recorder.position(weight, lambda w: w.flatten(1).T[:, :, None, None]),
+            recorder.position(bias, lambda b: b.repeat_interleave(tall * wide)),
+        )
         cells = n, outputs * tall * wide, height, width
-        stacked = _record(recorder, cells, input, matrix, biases, _ONE, _ONE, _NONE)
+        stacked = _record(recorder, cells, input, positions, _ONE, _ONE, _ONE, _NONE)
         return recorder.record(lowering.pixel_shuffle, result, (stacked,), tall)
     if stride == _ONE or (stride == (2, 2) and tall == wide == 3):
         before = tall - 1 - padding[0], wide - 1 - padding[1]
-        turned = weight.transpose(0, 1).flip(2, 3)
-        return _record(recorder, result, input, turned, bias, _ONE, _ONE, before, stride)
+        positions = (
+            recorder.position(weight, lambda w: w.transpose(0, 1).flip(2, 3)),
+            recorder.position(bias),
+        )
+        return _record(recorder, result, input, positions, (tall, wide), _ONE, _ONE, before, stride)
     return None
 
 

@@ -37,7 +37,7 @@ def getitem(recorder: Recorder, image: Any, index: Any) -> Tensor | None:
     if not all(ranges) or ranges[1].step != 1 or min(one.step for one in ranges) < 0:
         return None
     view = recorder.record(lowering.select, tuple(map(len, ranges)), (image,), *ranges)  # type: ignore[arg-type]
-    view.remake = lambda: image[index]
+    view.view_of = image, index
     view.aliased = image.aliased = True
     return view
 
@@ -79,7 +79,7 @@ def clone(recorder: Recorder, input: Any) -> Tensor | None:
 
 
 def contiguous(_: Recorder, image: Any) -> Tensor | None:
-    if type(image) is not Deferred or image.remake is not None:
+    if type(image) is not Deferred or image.view_of is not None:
         return None
     image.wants_contiguous = True
     return image

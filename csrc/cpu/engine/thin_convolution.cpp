@@ -1,0 +1,276 @@
+// The 3×3 layers next to an image of a few channels, and their gradients. Winograd's transforms
+// would cost them a whole vector, so a window slides along each row instead.
+#include "cpu/engine/epilogue.h"
+
+namespace csu::engine {
+namespace {
+
+constexpr int kTaps = 9, kMostThin = 2;
+
+// One channel in every lane.
+struct OneChannel {
+  int channel;
+
+  CSU_INLINE Vector operator()(const float* pixel) const { return broadcast_bits(pixel + channel); }
+};
+
+// A vector of channels, with zeros past the last.
+struct ManyChannels {
+  int first;
+  Integers used;
+  int64_t lead;
+
+  ManyChannels(int vector, int channels, int64_t lead)
+      : first(vector * kLanes), used(lane_numbers() < channels - first), lead(lead) {}
+  CSU_INLINE Vector operator()(const float* pixel) const {
+    __builtin_prefetch(pixel + first + lead);
+    return (Vector)((Integers)load(pixel + first) & used);
+  }
+};
+
+// The three rows of inputs under a segment.
+class Window {
+ public:
+  Window(const Worker& worker, const Source& source, const Segment& at)
+      : columns_(source.columns.data() + at.x), pitch_(source.value->pitch()), count_(at.count) {
+    for (int i = 0; i < 3; ++i) rows_[i] = worker.line(source, at.n, at.y + i).base;
+  }
+
+  // Calls body(x, the three inputs of column x), for two columns more than the segment has.
+  template <class Read, class Body>
+  CSU_INLINE void slide(const Read read, const Body& body) const {
+    const float *top = rows_[0], *middle = rows_[1], *bottom = rows_[2];
+    for (int x = 0; x < count_ + 2; ++x) {
+      const int64_t at = columns_[x] * pitch_;
+      Vector column[3] = {};
+      if (__builtin_expect(at >= 0, true)) {
+        column[0] = read(top + at), column[1] = read(middle + at), column[2] = read(bottom + at);
+      }
+      body(x, column);
+    }
+  }
+
+  // Calls emit(x, sum) for each pixel of the segment.
+  template <class Read, class Emit>
+  CSU_INLINE void convolve(const Read read, const float* weights, const Emit& emit) const {
+    Vector taps[kTaps], begun = {}, halfway = {};
+    for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load(weights + tap * kLanes);
+    slide(read, [&](int x, const Vector* in) {
+      const Vector sum = halfway + in[0] * taps[2] + in[1] * taps[5] + in[2] * taps[8];
+      halfway = begun + in[0] * taps[1] + in[1] * taps[4] + in[2] * taps[7];
+      begun = in[0] * taps[0] + in[1] * taps[3] + in[2] * taps[6];
+      if (x >= 2) emit(x - 2, sum);
+    });
+  }
+
+ private:
+  const float* rows_[3];
+  const int32_t* columns_;
+  const int64_t pitch_;
+  const int count_;
+};
+
+// The weights pair each channel of the thin side with each vector of the wide side.
+class Thin : public Kernel {
+ public:
+  explicit Thin(const Layer& layer)
+      : Kernel(layer),
+        input_(layer.sources[0]),
+        widens_(input_.channels <= layer.channels),
+        thin_(std::min(input_.channels, layer.channels)),
+        wide_(std::max(input_.channels, layer.channels)),
+        vectors_(vectors_for(wide_)) {}
+
+  Range rows_read(const Source& source, Range rows) const override {
+    return &source == &input_ ? Range{rows.begin, rows.end + 2} : rows;
+  }
+
+ protected:
+  int64_t weight_floats() const { return pairing(thin_, 0); }
+  int64_t pairing(int channel, int vector) const {
+    return (int64_t{channel} * vectors_ + vector) * kTaps * kLanes;
+  }
+  // Calls body(its place among our weights, the tensor's entry) for each weight.
+  template <class Body>
+  void for_each_weight(const View& weight, const Body& body) const {
+    for (int thin = 0; thin < thin_; ++thin) {
+      for (int wide = 0; wide < wide_; ++wide) {
+        const int output = widens_ ? wide : thin, input = widens_ ? thin : wide;
+        for (int tap = 0; tap < kTaps; ++tap) {
+          body(pairing(thin, wide / kLanes) + tap * kLanes + wide % kLanes,
+               weight.as<float>()[weight.offset(output, input, tap / 3, tap % 3)]);
+        }
+      }
+    }
+  }
+
+  const Source& input_;
+  const bool widens_;
+  const int thin_, wide_, vectors_;
+};
+
+class ThinConvolution final : public Thin {
+ public:
+  explicit ThinConvolution(const Layer& layer) : Thin(layer), epilogue_(layer) {}
+
+  int64_t kept_floats(int) const override { return weight_floats(); }
+  int64_t scratch_floats() const override { return kLongestSegment * kLanes + epilogue_.floats(); }
+
+  void inspect(const Worker& worker) override {
+    std::fill_n(kept, weight_floats(), 0.f);
+    for_each_weight(oriented_weights(worker, layer), [&](int64_t at, float w) { kept[at] = w; });
+  }
+
+  void run(const Worker& worker, Range bands) const override {
+    Vector* sums = reinterpret_cast<Vector*>(worker.scratch(worker.index));
+    const Epilogue epilogue =
+        epilogue_.make(worker, reinterpret_cast<float*>(sums + kLongestSegment));
+    for_each_segment(worker, bands, wide_, [&](const Segment& at) {
+      const Window window(worker, input_, at);
+      float* out = worker.row(*layer.output, at.n, at.y) + at.x * layer.output->pitch();
+      if (widens_) {
+        widen(window, worker.lead, epilogue, sums, out);
+      } else {
+        narrow(window, worker.lead, epilogue, sums, out, at.count);
+      }
+      apply_steps(worker, layer, at, epilogue.steps);
+    });
+  }
+
+ private:
+  // Sums over `terms` reads in turn, keeping all but the last sums in `sums`.
+  template <class Term, class Emit>
+  static CSU_INLINE void sum_over(int terms, const Term& term, Vector* sums, const Emit& emit) {
+    if (terms == 1) return term(0, emit);
+    term(0, [=](int x, Vector sum) { sums[x] = sum; });
+    for (int i = 1; i + 1 < terms; ++i) term(i, [=](int x, Vector sum) { sums[x] += sum; });
+    term(terms - 1, [=](int x, Vector sum) { emit(x, sums[x] + sum); });
+  }
+
+  void widen(const Window& window, int64_t lead, const Epilogue& epilogue, Vector* sums,
+             float* out) const {
+    const int64_t pitch = vectors_ * kLanes;
+    for (int v = 0; v < vectors_; ++v, out += kLanes) {
+      const auto term = [&](int c, const auto& emit) {
+        window.convolve(OneChannel{c}, kept + pairing(c, v), emit);
+      };
+      sum_over(thin_, term, sums, [=, finished = epilogue.of(v)](int x, Vector sum) {
+        __builtin_prefetch(out + x * pitch + lead, 1);
+        store(out + x * pitch, finished(sum));
+      });
+    }
+  }
+
+  void narrow(const Window& window, int64_t lead, const Epilogue& epilogue, Vector* sums,
+              float* out, int count) const {
+    std::fill_n(sums + count, round_up(count, kLanes) - count, Vector{});
+    for (int c = 0; c < thin_; ++c) {
+      const auto term = [&](int v, const auto& emit) {
+        window.convolve(ManyChannels(v, wide_, lead), kept + pairing(c, v), emit);
+      };
+      sum_over(vectors_, term, sums, [=](int x, Vector sum) { sums[x] = sum; });
+      const Integers own = lane_numbers() == c;
+      for (int first = 0; first < count; first += kLanes) {
+        const Vector pixels =
+            leaky(lane_sums<kLanes>(sums + first) * epilogue.scale[c] + epilogue.shift[c],
+                  epilogue.slope);
+        float* to = out + first * kLanes;
+        for (int x = 0; x < std::min(kLanes, count - first); ++x, to += kLanes) {
+          store(to, own ? pixels[x] - Vector{} : c > 0 ? load(to) : Vector{});
+        }
+      }
+    }
+  }
+
+  const EpiloguePlan epilogue_;
+};
+
+// Tensors: the gradients of the weight and of the bias. Each worker sums over its own pixels.
+class ThinWeightGradient final : public Thin {
+ public:
+  using Thin::Thin;
+
+  int64_t kept_floats(int workers) const override { return workers * partial_floats(); }
+
+  void prepare(const Worker& worker) const override {
+    std::fill_n(partial(worker.index), partial_floats(), 0.f);
+  }
+
+  void run(const Worker& worker, Range bands) const override {
+    float *weights = partial(worker.index), *biases = weights + weight_floats();
+    for_each_segment(worker, bands, wide_, [&](const Segment& at) {
+      const Window window(worker, input_, at);
+      const Line gradients = worker.line(layer.sources[1], at.n, at.y);
+      for (int v = 0; v < vectors_; ++v) {
+        for (int c = 0; c < thin_; ++c) {
+          const OneChannel one{c};
+          const ManyChannels many(v, wide_, worker.lead);
+          float* totals = weights + pairing(c, v);
+          if (widens_) {
+            const Vector bias = correlate(window, one, gradients, many, at, totals);
+            if (c == 0) store(biases + v * kLanes, load(biases + v * kLanes) + bias);
+          } else {
+            const Vector bias = correlate(window, many, gradients, one, at, totals);
+            if (v == 0) biases[c] += bias[0];
+          }
+        }
+      }
+    });
+  }
+
+  void finish(const Worker& worker) const override {
+    if (worker.index != number % worker.count) return;
+    const auto total = [&](int64_t at, float& gradient) {
+      gradient = 0;
+      for (int other = 0; other < worker.count; ++other) gradient += partial(other)[at];
+    };
+    const View weight = worker.tensor(layer.tensors[0]), bias = worker.tensor(layer.tensors[1]);
+    if (weight.given()) for_each_weight(weight, total);
+    for (int c = 0; bias.given() && c < layer.channels; ++c) {
+      total(weight_floats() + c, bias.as<float>()[bias.offset(c)]);
+    }
+  }
+
+ private:
+  int64_t partial_floats() const {
+    return round_up(weight_floats() + vectors_ * kLanes, kLineFloats);
+  }
+  float* partial(int worker) const { return kept + worker * partial_floats(); }
+
+  // Adds to the nine `totals`, and returns the sum of the gradients.
+  template <class ReadInput, class ReadGradient>
+  static Vector correlate(const Window& window, const ReadInput input, const Line gradients,
+                          const ReadGradient gradient, const Segment at, float* totals) {
+    Vector sums[kTaps] = {}, recent[3] = {}, sum = {};
+    window.slide(input, [&](int x, const Vector* in) {
+      recent[2] = recent[1], recent[1] = recent[0];
+      recent[0] = x < at.count ? gradient(gradients[at.x + x]) : Vector{};
+      sum += recent[0];
+#pragma GCC unroll 9
+      for (int tap = 0; tap < kTaps; ++tap) sums[tap] += in[tap / 3] * recent[tap % 3];
+    });
+#pragma GCC unroll 9
+    for (int tap = 0; tap < kTaps; ++tap) {
+      store(totals + tap * kLanes, load(totals + tap * kLanes) + sums[tap]);
+    }
+    return sum;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> thin_convolution_kernel(const Layer& layer) {
+  const bool forward = layer.kind == "convolution";
+  if (!forward && layer.kind != "weight_gradient") return nullptr;
+  constexpr std::array kOne{1, 1};
+  if (layer.kernel != std::array{3, 3} || layer.stride != kOne || layer.dilation != kOne ||
+      layer.sources.size() != (forward ? 1 : 2) || layer.sources[0].transposed) {
+    return nullptr;
+  }
+
+  if (std::min(layer.sources[0].channels, layer.channels) > kMostThin) return nullptr;
+  if (forward) return std::make_unique<ThinConvolution>(layer);
+  return std::make_unique<ThinWeightGradient>(layer);
+}
+
+}  // namespace csu::engine

@@ -1,0 +1,139 @@
+// What a convolution and its weight gradient share: both work on a cache-sized batch of tiles at a
+// time.
+#pragma once
+
+#include "cpu/engine/direct.h"
+#include "cpu/engine/winograd.h"
+
+namespace csu::engine {
+
+// A multiple of every block of registers, and enough to repay a pass over the weights.
+constexpr int kBatchTiles = 48;
+
+template <class Scheme>
+class Tiled : public Kernel {
+ public:
+  int band_rows() const override { return scheme_.band_rows(); }
+  Range rows_read(const Source& source, Range rows) const override {
+    if (&source == Operands(layer).end()) return rows;
+    const int reach = (layer.kernel[0] - 1) * layer.dilation[0];
+    return {rows.begin * layer.stride[0], (rows.end - 1) * layer.stride[0] + reach + 1};
+  }
+
+ protected:
+  static constexpr int kPositions = Scheme::kPositions, kTaps = Scheme::kTaps;
+  using Tiles = typename Scheme::Tiles;
+
+  Tiled(const Layer& layer, int batch_tiles)
+      : Kernel(layer),
+        scheme_(layer),
+        batch_tiles_(batch_tiles),
+        output_vectors_(vectors_for(layer.channels)),
+        panels_(split_into_panels(output_vectors_)) {
+    for_each_operand([&](const Source& source, int vector, int channel) {
+      for (int at = 0; at < source.channels; at += kLanes) {
+        blocks_.push_back(
+            {vector + at / kLanes, channel + at, std::min(kLanes, source.channels - at)});
+        for (int position = 0; position < kPositions; ++position) {
+          if (!scheme_.vanishes(source, position)) live_[position].push_back(blocks_.back());
+        }
+      }
+      depth_ += source.channels;
+    });
+  }
+
+  // Calls body(source, its first vector in a stack, its first row of the weights).
+  template <class Body>
+  void for_each_operand(const Body& body) const {
+    for (int tap = 0, vector = 0, channel = 0; tap < scheme_.taps_as_channels(); ++tap) {
+      for (const Source& source : Operands(layer)) {
+        body(source, vector, channel);
+        vector += vectors_for(source.channels);
+        channel += source.channels;
+      }
+    }
+  }
+
+  // Vectors lie kLanes rows further apart than they need, for `shorten`. An odd number of cache
+  // lines between them spreads them over the cache's sets.
+  static Tiles stack(float* data, int tiles = kBatchTiles) {
+    const int64_t floats = tiles * Tiles::kTileStride + kLanes * kLanes;
+    return {data, (ceil_div(floats, kLineFloats) | 1) * kLineFloats};
+  }
+
+  // Some of a worker's tiles.
+  struct Batch {
+    const Share& share;
+    Range items;
+
+    int tiles() const { return static_cast<int>(items.size()); }
+    // Calls body(run, the number of its first tile within the batch).
+    template <class Body>
+    void for_each_run(const Body& body) const {
+      const auto visit = [&](int64_t n, int64_t row, int64_t column, int count, int64_t item) {
+        body(TileRun{n, row, column, count}, static_cast<int>(item - items.begin));
+      };
+      share.for_each_stretch(items, items.size(), visit);
+    }
+  };
+
+  // Calls body(batch) for each batch of this worker's tiles.
+  template <class Body>
+  void for_each_batch(const Worker& worker, Range bands, const Body& body) const {
+    const int rows = scheme_.tile_rows_per_band();
+    const Share share = worker.share({bands.begin * rows, bands.end * rows},
+                                     bands_per_sample() * rows, scheme_.tile_columns());
+    for (int64_t at = share.items.begin; at < share.items.end;) {
+      // A few stragglers would cost a whole pass over the weights, so the last two batches even
+      // out.
+      const int64_t left = share.items.end - at;
+      const bool straggles = left > batch_tiles_ && left < batch_tiles_ * 3 / 2;
+      const int64_t size = straggles ? batch_tiles_ / 2 : std::min<int64_t>(left, batch_tiles_);
+      body(Batch{share, {at, at + size}});
+      at += size;
+    }
+  }
+
+  // Where tap `tap` of row `row` of the weight matrix lies, for output channel 0.
+  int64_t weight_offset(const View& weight, int row, int tap) const {
+    const int inputs = depth_ / scheme_.taps_as_channels();
+    tap += row / inputs;
+    return weight.offset(0, row % inputs, tap / layer.kernel[1], tap % layer.kernel[1]);
+  }
+
+  const Scheme scheme_;
+  const int batch_tiles_, output_vectors_;
+  const std::vector<Panel> panels_;
+  int depth_ = 0;
+  std::vector<Block> blocks_, live_[kPositions];
+};
+
+// Whether 16-bit products are allowed, and save more than the conversions cost. This also leaves
+// the layers next to the image in float32.
+inline bool repays_shortening(const Layer& layer) {
+  int channels = 0;
+  for (const Source& source : Operands(layer)) channels += source.channels;
+  return layer.mixed && channels >= 32 && layer.channels > 16;
+}
+
+// By shape alone, never by timing, so that seeded runs repeat. Larger tiles take fewer products
+// but more weights, and fetching a weight costs about as much as using it on 20 tiles.
+template <template <class> class Pass>
+std::unique_ptr<Kernel> with_best_scheme(const Layer& layer) {
+  const auto plain = [](const Source& source) { return !source.transposed; };
+  if (layer.kernel == std::array{3, 3} && layer.stride == std::array{1, 1} &&
+      std::all_of(layer.sources.begin(), layer.sources.end(), plain)) {
+    const auto cost = [&](int side, double overhead) {
+      const auto [down, across] = layer.dilation;
+      const int64_t tiles = ceil_div(layer.height, side * down) * down *
+                            ceil_div(layer.width, side * across) * across * layer.samples;
+      return (side + 2) * (side + 2) * (tiles * overhead + 20);
+    };
+    const double direct = cost(1, 0.8), four = cost(4, 1), six = cost(6, 1.05);
+    if (six < std::min(four, direct)) return std::make_unique<Pass<Winograd<6>>>(layer);
+    if (four < direct) return std::make_unique<Pass<Winograd<4>>>(layer);
+  }
+  return std::make_unique<Pass<Direct>>(layer);
+}
+
+}  // namespace csu::engine

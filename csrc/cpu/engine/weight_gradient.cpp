@@ -1,0 +1,189 @@
+// The gradients of a convolution's weight and bias.
+#include "cpu/engine/tiled.h"
+
+namespace csu::engine {
+namespace {
+
+#if defined(__AVX512F__)
+// For `correlate`: each lane holds a channel of two tiles, in bfloat16.
+struct BrainFloatProducts {
+  static CSU_INLINE Vector pair(Vector first, Vector second) {
+    constexpr uint32_t kHalf = 0x8000;
+    return (Vector)((((Bits)first + kHalf) & 0xffff0000) | ((Bits)second + kHalf) >> 16);
+  }
+  static CSU_INLINE void add(Vector& sums, const float* input, Vector gradients) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(broadcast_bits(input)), "v"(gradients));
+  }
+};
+#endif
+
+// Tensors: the gradients of the weight and of the bias. Each worker sums over its own tiles.
+template <class Scheme>
+class WeightGradient : public Tiled<Scheme> {
+  using Base = Tiled<Scheme>;
+  using Base::kPositions, Base::kTaps, Base::layer, Base::scheme_, Base::blocks_,
+      Base::output_vectors_;
+  using typename Base::Tiles;
+
+ public:
+  explicit WeightGradient(const Layer& layer)
+      : Base(layer, kBatchTiles * (pairs_tiles(layer) ? 2 : 1)),
+        rows_(blocks_.size() * kLanes),
+        position_floats_(rows_ * output_vectors_ * kLanes + kLineFloats),
+        total_floats_(round_up(kPositions * position_floats_, kLineFloats)),
+        partial_floats_(
+            round_up((this->depth_ * kTaps + 1) * output_vectors_ * kLanes, kLineFloats)),
+        paired_(pairs_tiles(layer)) {}
+
+  bool runs_whole() const override { return true; }
+  int64_t kept_floats(int workers) const override { return workers * partial_floats_; }
+  int64_t scratch_floats() const override {
+    return total_floats_ +
+           vectors() * (Base::stack(nullptr).vector_stride + Base::stack(nullptr, 2).vector_stride);
+  }
+
+  void run(const Worker& worker, Range bands) const override {
+    float* totals = worker.scratch(worker.index);
+    std::fill_n(totals, total_floats_, 0.f);
+    std::fill_n(partial(worker.index, this->depth_, 0), output_vectors_ * kLanes, 0.f);
+    const Tiles tiles = Base::stack(totals + total_floats_);
+    this->for_each_batch(worker, bands, [&](const Batch& batch) {
+#if defined(__AVX512F__)
+      if (paired_) {
+        transform_in_pairs(worker, batch, tiles);
+        return accumulate<BrainFloatProducts>(tiles, (batch.tiles() + 1) / 2, totals);
+      }
+#endif
+      transform(worker, batch, tiles);
+      accumulate<FloatProducts>(tiles, batch.tiles(), totals);
+    });
+
+    restore(totals, worker.index);
+  }
+
+  void finish(const Worker& worker) const override {
+    const View weight = worker.tensor(layer.tensors[0]), bias = worker.tensor(layer.tensors[1]);
+    const auto sum_over_workers = [&](int row, int vector, int tap) {
+      Vector sum = {};
+      for (int other = 0; other < worker.count; ++other) {
+        sum += load(partial(other, row, vector) + tap * kLanes);
+      }
+      return sum;
+    };
+    const Range rows = Range{0, weight.given() ? this->depth_ : 0}.part(worker.index, worker.count);
+    for (int row = rows.begin; row < rows.end; ++row) {
+      int64_t offsets[kTaps];
+      for (int tap = 0; tap < kTaps; ++tap) offsets[tap] = this->weight_offset(weight, row, tap);
+      for (int v = 0; v < output_vectors_; ++v) {
+        Vector taps[kTaps];
+        for (int tap = 0; tap < kTaps; ++tap) taps[tap] = sum_over_workers(row, v, tap);
+        for (int lane = 0; lane < std::min(kLanes, layer.channels - v * kLanes); ++lane) {
+          float* to = weight.as<float>() + weight.offset(v * kLanes + lane);
+          for (int tap = 0; tap < kTaps; ++tap) to[offsets[tap]] = taps[tap][lane];
+        }
+      }
+    }
+    for (int c = 0; worker.index == 0 && bias.given() && c < layer.channels; ++c) {
+      bias.as<float>()[bias.offset(c)] = sum_over_workers(this->depth_, 0, c / kLanes)[c % kLanes];
+    }
+  }
+
+ private:
+  using typename Base::Batch;
+
+  static bool pairs_tiles([[maybe_unused]] const Layer& layer) {
+#if defined(__AVX512F__)
+    return repays_shortening(layer) && __builtin_cpu_supports("avx512bf16");
+#else
+    return false;
+#endif
+  }
+
+  // A stack holds the inputs, and then the gradients.
+  int vectors() const { return blocks_.size() + output_vectors_; }
+
+  // Also adds to the bias's gradient.
+  void transform(const Worker& worker, const Batch& batch, Tiles inputs) const {
+    const Tiles gradients = inputs.from(blocks_.size(), 0);
+    batch.for_each_run([&](const TileRun& run, int first) {
+      scheme_.transform_inputs(worker, run, inputs.from(0, first));
+      scheme_.transform_gradients(worker, run, gradients.from(0, first));
+    });
+    float* biases = partial(worker.index, this->depth_, 0);
+    for (int v = 0; v < output_vectors_; ++v) {
+      Vector sum = {};
+      for (int tile = 0; tile < batch.tiles(); ++tile) {
+        sum += load(gradients.at(v, tile, Scheme::kSumPosition));
+      }
+      store(biases + v * kLanes, load(biases + v * kLanes) + sum);
+    }
+  }
+
+#if defined(__AVX512F__)
+  void transform_in_pairs(const Worker& worker, const Batch& batch, Tiles pairs) const {
+    const Tiles two = Base::stack(pairs.at(vectors(), 0), 2);
+    for (int64_t at = batch.items.begin, pair = 0; at < batch.items.end; at += 2, ++pair) {
+      const bool alone = at + 1 == batch.items.end;
+      transform(worker, {batch.share, { at, at + 2 - alone }}, two);
+      for (int v = 0; v < vectors(); ++v) {
+        if (alone) std::fill_n(two.at(v, 1), kPositions * kLanes, 0.f);
+        for (int position = 0; position < kPositions; ++position) {
+          store(
+              pairs.at(v, pair, position),
+              BrainFloatProducts::pair(load(two.at(v, 0, position)), load(two.at(v, 1, position))));
+        }
+      }
+    }
+  }
+#endif
+
+  template <class Products>
+  void accumulate(Tiles stack, int count, float* totals) const {
+    for (int position = 0; position < kPositions; ++position) {
+      for (const Panel& panel : this->panels_) {
+        correlate<Products, Tiles::kTileStride>(stack.at(0, 0, position), this->live_[position],
+                                                stack.at(blocks_.size() + panel.first, 0, position),
+                                                panel.vectors, totals + offset(position, panel),
+                                                count, stack.vector_stride);
+      }
+    }
+  }
+
+  int64_t offset(int position, const Panel& panel) const {
+    return position * position_floats_ + rows_ * panel.first * kLanes;
+  }
+  // A worker's own sums: [row][vector][tap][lane], and then the bias.
+  float* partial(int worker, int64_t row, int vector) const {
+    return this->kept + worker * partial_floats_ +
+           (row * output_vectors_ + vector) * kTaps * kLanes;
+  }
+
+  void restore(const float* totals, int worker) const {
+    for (const Panel& panel : this->panels_) {
+      for (const Block& block : blocks_) {
+        for (int lane = 0; lane < block.channels; ++lane) {
+          for (int v = 0; v < panel.vectors; ++v) {
+            const float* from =
+                totals + ((block.vector * kLanes + lane) * panel.vectors + v) * kLanes;
+            Vector positions[kPositions], taps[kTaps];
+            for (int at = 0; at < kPositions; ++at) positions[at] = load(from + offset(at, panel));
+            Scheme::restore_weights(positions, taps);
+            float* to = partial(worker, block.channel + lane, panel.first + v);
+            for (int tap = 0; tap < kTaps; ++tap) store(to + tap * kLanes, taps[tap]);
+          }
+        }
+      }
+    }
+  }
+
+  const int64_t rows_, position_floats_, total_floats_, partial_floats_;
+  const bool paired_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> weight_gradient_kernel(const Layer& layer) {
+  return layer.kind == "weight_gradient" ? with_best_scheme<WeightGradient>(layer) : nullptr;
+}
+
+}  // namespace csu::engine
