@@ -3,31 +3,12 @@
 #pragma once
 
 #include "common/kernels.h"
+#include "common/median.h"
 #include "common/philox.h"
 
 namespace csu {
 
 constexpr int kMostWindowPixels = 1331;
-
-// The lower median, by Hoare's selection.
-CSU_INLINE float median_of(float* values, int count) {
-  const int rank = (count - 1) / 2;
-  for (int low = 0, high = count - 1; low < high;) {
-    const float pivot = values[rank];
-    int i = low, j = high;
-    while (i <= j) {
-      while (i < high && values[i] < pivot) ++i;
-      while (j > low && pivot < values[j]) --j;
-      if (i > j) break;
-      const float swapped = values[i];
-      values[i++] = values[j];
-      values[j--] = swapped;
-    }
-    if (j < rank) low = i;
-    if (rank < i) high = j;
-  }
-  return values[rank];
-}
 
 struct BlindSpots {
   struct Point {
@@ -62,9 +43,10 @@ struct BlindSpots {
     *flag(spots, n, spot) = *flag(hidden, n, pixel) = 1;
   }
 
-  // Footprints that overlap write the same value.
+  // Footprints that overlap write the same value. A median's window has at most kMost pixels.
+  template <int kMost>
   CSU_INLINE void fill(int64_t n, const Point& pixel) const {
-    median ? fill_with_median(n, pixel) : fill_with_neighbour(n, pixel);
+    median ? fill_with_median<kMost>(n, pixel) : fill_with_neighbour(n, pixel);
   }
 
   // Calls body(spot, pixel) for each pixel that the spot of a box hides.
@@ -76,9 +58,16 @@ struct BlindSpots {
     if (!inside(spot)) return;  // of a box cut off by the edge, which keeps the density even
     body(spot, spot);
     if (!footprint.given()) return;
-    around(spot, footprint.size, [&](const Point& pixel, int64_t z, int64_t y, int64_t x) {
-      if (footprint.load(footprint.offset(z, y, x)) != 0.f && inside(pixel)) body(spot, pixel);
-    });
+    const int64_t* sides = footprint.size;
+    for (int64_t z = 0; z < sides[0]; ++z) {
+      for (int64_t y = 0; y < sides[1]; ++y) {
+        for (int64_t x = 0; x < sides[2]; ++x) {
+          const Point pixel{{spot.at[0] + z - sides[0] / 2, spot.at[1] + y - sides[1] / 2,
+                             spot.at[2] + x - sides[2] / 2}};
+          if (footprint.load(footprint.offset(z, y, x)) != 0.f && inside(pixel)) body(spot, pixel);
+        }
+      }
+    }
   }
 
  private:
@@ -99,20 +88,6 @@ struct BlindSpots {
   }
   CSU_INLINE bool visible(int64_t n, const Point& p) const {
     return inside(p) && !*flag(hidden, n, p);
-  }
-
-  // Calls body(pixel, z, y, x) for each pixel of a block of odd sides about `centre`.
-  template <class Body>
-  CSU_INLINE static void around(const Point& centre, const int64_t* sides, const Body& body) {
-    for (int64_t z = 0; z < sides[0]; ++z) {
-      for (int64_t y = 0; y < sides[1]; ++y) {
-        for (int64_t x = 0; x < sides[2]; ++x) {
-          body(Point{{centre.at[0] + z - sides[0] / 2, centre.at[1] + y - sides[1] / 2,
-                      centre.at[2] + x - sides[2] / 2}},
-               z, y, x);
-        }
-      }
-    }
   }
 
   // Four random tries, and then the window's pixels in order from the last try. Zero if all fail.
@@ -137,17 +112,26 @@ struct BlindSpots {
     }
   }
 
+  template <int kMost>
   CSU_INLINE void fill_with_median(int64_t n, const Point& pixel) const {
+    Point first, last;
+    for (int axis = 0; axis < 3; ++axis) {
+      first.at[axis] = clamp<int64_t>(pixel.at[axis] - window[axis] / 2, 0, length(axis) - 1);
+      last.at[axis] = clamp<int64_t>(pixel.at[axis] + window[axis] / 2, 0, length(axis) - 1);
+    }
     const View source = images[n], target = masked[n];
-    float values[kMostWindowPixels];
     for (int64_t c = 0; c < source.size[0]; ++c) {
-      int count = 0;
-      around(pixel, window, [&](const Point& from, int64_t, int64_t, int64_t) {
-        if (!visible(n, from)) return;
-        const float value = source.load(offset(source, c, from));
-        if (value == value) values[count++] = value;
-      });
-      target.store(offset(target, c, pixel), count ? median_of(values, count) : 0.f);
+      Median<kMost> values;
+      for (Point row = first; row.at[0] <= last.at[0]; ++row.at[0]) {
+        for (row.at[1] = first.at[1]; row.at[1] <= last.at[1]; ++row.at[1]) {
+          const uint8_t* hides = flag(hidden, n, row);
+          const int64_t start = offset(source, c, row);
+          for (int64_t x = 0; x <= last.at[2] - first.at[2]; ++x) {
+            values.add(source.load(start + x * source.stride[3]), !hides[x]);
+          }
+        }
+      }
+      target.store(offset(target, c, pixel), values.take());
     }
   }
 };

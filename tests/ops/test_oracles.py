@@ -110,6 +110,23 @@ def test_nothing_hidden_survives_a_blind_spot_mask(backend, sides, median):
         assert fill == candidates[(len(candidates) - 1) // 2] if median else fill in candidates
 
 
+@pytest.mark.parametrize("window", [3, 11, 35])
+@pytest.mark.parametrize("kind", ["ties", "extremes", "nothing"])
+def test_a_median_takes_any_values_and_skips_nan(backend, kind, window):
+    values = {
+        "ties": [999.0, 1000.0, 1001.0],
+        "extremes": [-torch.inf, -3e38, -1e-42, 0.0, 1e-42, 3e38, torch.inf, torch.nan],
+        "nothing": [torch.nan],
+    }[kind]
+    images = torch.tensor(values)[torch.randint(len(values), (1, 1, 40, 40))]
+    found = ops.blind_spot_mask(images.to(backend), 0, share=0.02, window=window, median=True)
+    masked, spots = (one[0, 0].cpu() for one in found)
+    visible = images[0, 0].masked_fill(spots, torch.nan)
+    for at in spots.nonzero().tolist():
+        near = visible[tuple(slice(max(i - window // 2, 0), i + window // 2 + 1) for i in at)]
+        assert masked[tuple(at)] == near.nanmedian().nan_to_num(0, torch.inf, -torch.inf)
+
+
 def test_spots_and_their_fills_are_spread_evenly(backend):
     places = torch.arange(23 * 23.0, device=backend).view(23, 23).expand(3000, 1, -1, -1)
     masked, spots = ops.blind_spot_mask(places, 1, share=1 / 100, window=3)
