@@ -16,8 +16,10 @@ CSU_INLINE int pair_of(const RandomWords& random, int64_t cell) {
 CSU_INLINE int first_of(int pair) { return (0x33212100u >> (4 * pair)) & 3u; }
 CSU_INLINE int second_of(int pair) { return (0x21003321u >> (4 * pair)) & 3u; }
 
+// By masks, since GCC turns the four corners' selects into branches on the random pair.
 CSU_INLINE float spread_to(int corner, int pair, float first, float second) {
-  return corner == first_of(pair) ? first : corner == second_of(pair) ? second : 0.f;
+  return bit_cast<float>((bit_cast<int32_t>(first) & -int32_t{corner == first_of(pair)}) |
+                         (bit_cast<int32_t>(second) & -int32_t{corner == second_of(pair)}));
 }
 
 }  // namespace csu

@@ -2,13 +2,14 @@
 
 #include "common/kernels.h"
 #include "cpu/runs.h"
+#include "cpu/transpose.h"
 
 namespace csu {
 namespace {
 
 // A block is transposed in cache, so that all memory is read and written along rows.
-constexpr int kSide = 128;
-using Pixels = float[kSide][kSide + 16];
+constexpr int kSide = 128, kPitch = kSide + 16;
+using Pixels = float[kSide][kPitch];
 
 struct Block {
   int64_t n, c, y, x;
@@ -28,12 +29,6 @@ void for_each_block(const Context& context, const View& images, const Body& body
     body(Block{run.n, run.c, y, run.x, height, run.length});
   };
   for_each_run(strips, context.threads, visit, kSide, 4 * std::min<int64_t>(kSide, images.size[2]));
-}
-
-void transpose(const Pixels& from, int height, int width, Pixels& to) {
-  for (int x = 0; x < width; ++x) {
-    for (int y = 0; y < height; ++y) to[x][y] = from[y][x];
-  }
 }
 
 void write(const Pixels& pixels, const Block& block, const View (&views)[4]) {
@@ -65,7 +60,7 @@ void dihedral_transforms(Context context, View images, float scale, Views uprigh
       for (int x = 0; x < block.width; ++x) pixels[y][x] = in[x] * scale;
     }
     write(pixels, block, modes.upright);
-    transpose(pixels, block.height, block.width, transposed);
+    transpose(*pixels, kPitch, *transposed, kPitch, block.width, block.height);
     write(transposed, block.transposed(), modes.turned);
   });
 }
@@ -76,7 +71,7 @@ void dihedral_sum(Context context, Views upright, Views turned, float scale, Vie
     alignas(64) Pixels pixels, transposed;
     for (int x = 0; x < block.width; ++x) std::fill_n(transposed[x], block.height, 0.f);
     add(modes.turned, block.transposed(), transposed);
-    transpose(transposed, block.width, block.height, pixels);
+    transpose(*transposed, kPitch, *pixels, kPitch, block.height, block.width);
     add(modes.upright, block, pixels);
     for (int y = 0; y < block.height; ++y) {
       RunWriter out(images, block.row(y));

@@ -2,15 +2,20 @@
 
 #include "common/kernels.h"
 #include "cpu/runs.h"
+#include "cpu/transpose.h"
 
 namespace csu {
 namespace {
 
-// A transposed patch reads down columns. Going in bands keeps their cache lines alive in L1.
+// Other layouts may still be read down columns. Going in bands keeps their cache lines alive in L1.
 constexpr int64_t kBand = 16;
 
 template <class Bits>
 void copy_plane(const Bits* from, const PatchWalk& walk, int64_t size, Bits* to) {
+  if (walk.row_step == 1) return transpose(from, walk.column_step, to, size, size, size);
+  if (const int64_t last = size - 1; walk.row_step == -1) {
+    return transpose(from - last, walk.column_step, to + last * size, -size, size, size);
+  }
   const int64_t band = std::abs(walk.column_step) > std::abs(walk.row_step) ? kBand : size;
   for (int64_t x = 0; x < size; x += band) {
     for (int64_t y = 0; y < size; ++y) {
