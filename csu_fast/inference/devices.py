@@ -9,6 +9,7 @@ import psutil
 import torch
 
 from csu_fast.ops import backends
+from csu_fast.ops.precision import exact_float32, setting
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -20,10 +21,14 @@ def resolve_device(name: str | torch.device) -> torch.device:
     device = torch.device(name)
     if device.type == "cpu":
         return device
-    if (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"device {name} is not here: found {torch.cuda.device_count()} GPUs")
-    own = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
-    return device if device.index is not None else torch.device(name, own)
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (device.index or 0) >= count:
+        raise ValueError(f"device {name} is not here: found {count} GPUs")
+    if device.index is not None:
+        return device
+    # A scheduler may show each process only its own GPU.
+    rank = os.environ.get("LOCAL_RANK")
+    return torch.device(name, torch.cuda.current_device() if rank is None else int(rank) % count)
 
 
 def describe_device(device: torch.device) -> str:
@@ -51,11 +56,15 @@ def training_dtype(device: torch.device) -> torch.dtype:
 
 
 @contextlib.contextmanager
+def repeatable() -> Iterator[None]:
+    """cuDNN takes only algorithms that repeat, and chooses among them without a timing."""
+    cudnn = torch.backends.cudnn
+    with setting(cudnn, "deterministic", True), setting(cudnn, "benchmark", False):
+        yield
+
+
+@contextlib.contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """float32 throughout. cuDNN's default, TF32, would make a result depend on its tiling."""
-    cudnn = torch.backends.cudnn
-    with (
-        torch.autocast(device.type, enabled=False),
-        cudnn.flags(cudnn.enabled, deterministic=True, allow_tf32=False),
-    ):
+    with repeatable(), exact_float32(device):
         yield

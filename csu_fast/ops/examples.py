@@ -2,6 +2,7 @@
 run these.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -69,7 +70,7 @@ class Example:
             # One unit in the last place for the 16-bit types.
             relative = max(torch.finfo(got.dtype).eps, 1e-5) if got.is_floating_point() else 0
             wrong = int((~torch.isclose(got, wanted, relative, 1e-5)).sum())
-            if wrong > self.outliers * got.numel():
+            if wrong > math.ceil(self.outliers * got.numel()):
                 return f"result {number} differs at {wrong} of {got.numel()} elements"
         return None
 

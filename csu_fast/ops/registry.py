@@ -39,7 +39,7 @@ def _has_failed(name: str, device: torch.device) -> bool:
             _failures[device] = pool.submit(failing_ops, device).result()
         for op, fault in _failures[device].items():
             warnings.warn(f"{op} uses its slower reference on {device}: {fault}", stacklevel=2)
-    return any(name.startswith(_family(op)) for op in _failures[device])
+    return _family(name) in map(_family, _failures[device])
 
 
 def _family(op: str) -> str:

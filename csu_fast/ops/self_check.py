@@ -11,6 +11,7 @@ import torch
 
 from csu_fast.ops import backends
 from csu_fast.ops.examples import EXAMPLES
+from csu_fast.ops.precision import exact_float32
 
 _QUICK = [(torch.float32, (3, 2, 9, 70)), (torch.bfloat16, (3, 2, 12, 10))]
 _THOROUGH = [
@@ -36,7 +37,12 @@ def _fault(
 
     for dtype, shape in inputs:
         try:
-            with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
+            # The device's autograd thread may be the one that is waiting for this check.
+            with (
+                torch.inference_mode(False),
+                torch.autograd.set_multithreading_enabled(False),
+                exact_float32(device),
+            ):
                 call = example.call(functools.partial(images, dtype, shape))
                 fault = example.disagreement(*call)
         except Exception as error:  # such as no code for this GPU, or no Triton

@@ -5,6 +5,7 @@ import torch
 
 from csu_fast import ops
 from csu_fast.ops import backends, registry, self_check
+from csu_fast.ops.precision import setting
 
 CPU = torch.device("cpu")
 
@@ -51,3 +52,14 @@ def test_info_check_names_the_kernel_and_fails(cli):
     assert result.exit_code == 1
     assert "dihedral_mean: result 0 differs" in result.stdout
     assert "niau: matches its reference" in result.stdout
+
+
+def test_a_failure_takes_only_its_own_family_with_it():
+    registry._failures[CPU] = {"blind_spot_mask": "wrong", "niau_loss": "wrong"}
+    assert registry._has_failed("niau_loss_backward", CPU)
+    assert not registry._has_failed("blind2unblind_masks", CPU)
+
+
+def test_a_callers_reduced_precision_does_not_fail_a_kernel():
+    with setting(torch.backends.mkldnn.matmul, "fp32_precision", "bf16"):
+        assert self_check._fault("dct_mask", CPU, [(torch.float32, (3, 2, 40, 70))]) is None
