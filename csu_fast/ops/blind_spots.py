@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from csu_fast.ops.checks import IMAGE_DTYPES, check_seed, check_tensor
 from csu_fast.ops.philox import below, sample_draws, seed_tensor
 from csu_fast.ops.registry import register
 
 MOST_WINDOW_PIXELS = 11**3
+
+_Points = Sequence[Tensor]  # their planes, rows and columns
 
 
 def blind_spot_mask(
@@ -54,8 +57,14 @@ def _as_volumes(images: Tensor) -> Tensor:
     return images if images.ndim == 5 else images.unsqueeze(2)
 
 
-def _grid(sides: Sequence[int], device: torch.device) -> Tensor:
-    return torch.cartesian_prod(*(torch.arange(side, device=device) for side in sides))
+def _grid(sides: Sequence[int], device: torch.device) -> _Points:
+    return torch.cartesian_prod(*(torch.arange(side, device=device) for side in sides)).unbind(1)
+
+
+def _around(points: _Points, sides: Sequence[int]) -> _Points:
+    """A block about each point, along a new last axis."""
+    steps = zip(points, _grid(sides, points[0].device), sides, strict=True)
+    return [centre[..., None] + step - side // 2 for centre, step, side in steps]
 
 
 def _reference(
@@ -66,54 +75,48 @@ def _reference(
     window: list[int],
     median: bool,
 ) -> tuple[Tensor, Tensor]:
+    """No shape depends on a value, so that a CUDA graph can hold it. Instead, all that lies outside
+    the image goes to one spare pixel after the last.
+    """
     volumes, device = _as_volumes(images), images.device
     count, _, *sides = volumes.shape
-    limits, boxes = torch.tensor(sides, device=device), torch.tensor(box, device=device)
-    pitches = torch.tensor([sides[1] * sides[2], sides[2], 1], device=device)
+    samples, spare = torch.arange(count, device=device)[:, None], math.prod(sides)
 
-    def locate(points: Tensor) -> tuple[Tensor, Tensor]:
-        inside = ((points >= 0) & (points < limits)).all(-1)
-        return (points * pitches).sum(-1).where(inside, 0), inside
+    def locate(points: _Points) -> Tensor:
+        z, y, x = points
+        inside = torch.stack([(at >= 0) & (at < n) for at, n in zip(points, sides, strict=True)])
+        return ((z * sides[1] + y) * sides[2] + x).where(inside.all(0), spare)
 
-    def flags(samples: Tensor, points: Tensor) -> Tensor:
-        number, inside = locate(points)
-        marked = torch.zeros(count, math.prod(sides), dtype=torch.bool, device=device)
-        marked[samples.expand_as(number)[inside], number[inside]] = True
-        return marked
+    def flags(numbers: Tensor) -> Tensor:
+        return numbers.new_zeros(count, spare + 1, dtype=torch.bool).scatter_(1, numbers, True)
 
-    corners = (
-        _grid([-(-side // step) for side, step in zip(sides, box, strict=True)], device) * boxes
-    )
-    samples = torch.arange(count, device=device)[:, None]
-    words = sample_draws(seed, samples, 2 * locate(corners)[0])
-    spots = hidden = flags(samples, corners + below(torch.stack(words[:3], -1), boxes))
+    boxes = _grid([-(-side // step) for side, step in zip(sides, box, strict=True)], device)
+    corners = [at * step for at, step in zip(boxes, box, strict=True)]
+    words = sample_draws(seed, samples, 2 * locate(corners))
+    points = [at + below(word, step) for at, word, step in zip(corners, words, box, strict=False)]
+    own = locate(points)
+    spots = flags(own)
     if footprint is not None:
-        stencil = footprint.reshape((1, *footprint.shape)[-3:])
-        offsets = stencil.nonzero() - torch.tensor(stencil.shape, device=device) // 2
-        found = spots.view(count, *sides).nonzero()
-        hidden = spots | flags(found[:, :1], found[:, None, 1:] + offsets)
+        centre = torch.arange(footprint.numel(), device=device) == footprint.numel() // 2
+        hides = (own < spare)[..., None] & (footprint.flatten() | centre)
+        points = [at.flatten(1) for at in _around(points, (1, *footprint.shape)[-3:])]
+        own = locate(points).where(hides.flatten(1), spare)
 
-    found = hidden.view(count, *sides).nonzero()
-    samples, own = found[:, :1], locate(found[:, 1:])[0]
-    near, inside = locate(
-        found[:, None, 1:] + _grid(window, device) - torch.tensor(window, device=device) // 2
-    )
-    visible = inside & ~hidden[samples, near]
-    pixels = volumes.flatten(2)
+    near, owners = locate(_around(points, window)), samples[..., None]
+    visible = (near < spare) & ~flags(own)[owners, near]
+    pixels = F.pad(volumes.flatten(2), (0, 1))
     if median:
-        fills = pixels[samples, :, near].where(visible[..., None], torch.nan).nanmedian(1).values
+        fills = pixels[owners, :, near].where(visible[..., None], torch.nan).nanmedian(2).values
         fills = fills.where(~fills.isnan(), 0)
     else:
         size = math.prod(window)
-        tries = below(torch.cat(sample_draws(seed, samples, 2 * own[:, None] + 1), 1), size)
-        tries = torch.cat(
-            [tries[:, :3], (tries[:, 3:] + torch.arange(size, device=device)) % size], 1
-        )
-        place = tries.gather(1, visible.gather(1, tries).byte().argmax(1, keepdim=True))
-        fills = pixels[samples, :, near.gather(1, place)][:, 0].where(visible.any(1, True), 0)
-    masked = pixels.clone()
-    masked[samples[:, 0], :, own] = fills
-    return masked.view(images.shape), spots.view(count, 1, *images.shape[2:])
+        tries = below(torch.stack(sample_draws(seed, samples, 2 * own + 1), 2), size)
+        in_order = (tries[..., 3:] + torch.arange(size, device=device)) % size
+        tries = torch.cat([tries[..., :3], in_order], 2)
+        place = tries.gather(2, visible.gather(2, tries).byte().argmax(2, keepdim=True))
+        fills = pixels[samples, :, near.gather(2, place)[..., 0]].where(visible.any(2, True), 0)
+    pixels[samples, :, own] = fills
+    return pixels[..., :-1].view(images.shape), spots[:, :-1].view(count, 1, *images.shape[2:])
 
 
 def blind_spot_mask_reference(

@@ -68,7 +68,7 @@ def add_noise_reference(
 ) -> Tensor:
     seed, light = seed_tensor(seed, clean.device), widened(clean)
     if isinstance(gain, Tensor) or gain > 0:
-        gain = torch.as_tensor(gain, dtype=light.dtype, device=light.device)
+        gain = gain.to(light) if isinstance(gain, Tensor) else light.new_full((), gain)
         light = torch.where(gain > 0, gain * _photons(seed, light.clamp_min(0) / gain), light)
     return (light + sigma * _numbers(seed, light, _READ_NOISE)).to(clean.dtype)
 

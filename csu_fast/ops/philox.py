@@ -2,13 +2,17 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 _LOW = 0xFFFFFFFF
 
 
 def seed_tensor(seed: int | Tensor, device: torch.device) -> Tensor:
     """Random ops read ``[key, number of the first sample]`` from an int64 tensor."""
-    return seed if isinstance(seed, Tensor) else torch.tensor([seed, 0], device=device)
+    if isinstance(seed, Tensor):
+        return seed
+    # A copy from the host would wait for a GPU, and cannot be captured in a CUDA graph.
+    return F.pad(torch.full((1,), seed, device=device), (0, 1))
 
 
 def sample_draws(seed: Tensor, samples: Tensor, index: Tensor) -> tuple[Tensor, ...]:

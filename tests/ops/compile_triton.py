@@ -1,30 +1,35 @@
-"""Compiles every Triton kernel for sm_90, which needs no GPU but a process with no interpreter."""
+"""Compiles the Triton kernels for sm_90 as their launchers call them, through Triton's own binding
+of arguments. That needs no GPU, but a process with no interpreter.
+"""
 
+import functools
+from types import SimpleNamespace
+
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
-from csu_fast.ops.triton.convolution import blocks_for, convolution_kernel
-from csu_fast.ops.triton.dct import mask_kernel
-
-
-def ptx(kernel, types, constants, warps):
-    signature = {
-        name: "constexpr" if name in constants else types.get(name, "i32")
-        for name in kernel.arg_names
-    }
-    aligned = {
-        (kernel.arg_names.index(n),): [["tt.divisibility", 16]]
-        for n, t in types.items()
-        if "*" in t
-    }
-    source = ASTSource(kernel, signature, constants, aligned)
-    return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": warps}).asm["ptx"]
+from csu_fast.ops.triton.convolution import convolution_kernel, convolve
+from csu_fast.ops.triton.dct import mask_kernel, mask_patches
 
 
-for dtype in "*fp32", "*bf16", "*fp16":
-    types = {"images": dtype, "limits": "*i32", "masked": dtype}
-    code = ptx(mask_kernel, types, {"BANDS": 5, "ROWS": 64, "COLUMNS": 64}, 8)
-    print("dct", dtype, "wgmma" in code)
-    types = dict.fromkeys(("images", "weights", "biases", "results"), dtype) | {"slope": "fp32"}
-    print("convolution", dtype, "wgmma" in ptx(convolution_kernel, types, blocks_for(48, 48), 4))
+def compile_only(run, *arguments, **options):
+    kernel = run(*arguments, **options | {"warmup": True})
+    print(kernel.name, arguments[0].dtype, "wgmma" in kernel.asm["ptx"])
+
+
+triton.runtime.driver.set_active(
+    SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    )
+)
+for kernel in mask_kernel, convolution_kernel:
+    kernel.run = functools.partial(compile_only, kernel.run)
+
+for dtype in torch.float32, torch.bfloat16, torch.float16:
+    zeros = functools.partial(torch.zeros, dtype=dtype)
+    # Triton makes a constant of every argument that is 1.
+    mask_patches(zeros(2, 1, 64, 64), ((0, 1), (1, 82), (300, 8192)), zeros(3, 2, 1, 64, 64))
+    convolve(zeros(1, 48, 9, 9), zeros(48, 48, 3, 3), zeros(48), (1, 1), 0.1)

@@ -1,7 +1,5 @@
 """DCT masking of patches: one program keeps a plane's coefficients in registers for all bands."""
 
-import functools
-
 import torch
 import triton
 import triton.language as tl
@@ -27,7 +25,7 @@ def _product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 @triton.jit
 def mask_kernel(
     images: tl.tensor,
-    limits: tl.tensor,
+    limits: tl.tuple,
     masked: tl.tensor,
     channels: tl.tensor,
     height: tl.tensor,
@@ -49,17 +47,15 @@ def mask_kernel(
     down, across = _basis(height, ROWS), _basis(width, COLUMNS)
     coefficients = _product(_product(down, pixels), tl.trans(across))
     for band in range(BANDS):
-        low, high = tl.load(limits + 2 * band), tl.load(limits + 2 * band + 1)
+        # The limits are arguments: a tensor would have to outlive any CUDA graph that reads it.
+        low, high = 0, 0
+        for number in tl.static_range(BANDS):
+            low = tl.where(band == number, limits[number][0], low)
+            high = tl.where(band == number, limits[number][1], high)
         kept = tl.where((y * y + x * x >= low) & (y * y + x * x <= high), 0.0, coefficients)
         result = _product(_product(tl.trans(down), kept), across)
         first = (plane + band * tl.num_programs(0).to(tl.int64)) * height * width
         tl.store(masked + first + y * width + x, result.to(masked.dtype.element_ty), mask=inside)
-
-
-# Never evicted: a CUDA graph may hold on to one.
-@functools.cache
-def _on_device(limits: tuple[tuple[int, int], ...], device: torch.device) -> Tensor:
-    return torch.tensor(limits, dtype=torch.int32, device=device)
 
 
 def mask_patches(images: Tensor, limits: tuple[tuple[int, int], ...], masked: Tensor) -> None:
@@ -69,7 +65,7 @@ def mask_patches(images: Tensor, limits: tuple[tuple[int, int], ...], masked: Te
     with torch.cuda.device_of(images):
         mask_kernel[(count * channels,)](
             images,
-            _on_device(limits, images.device),
+            limits,
             masked,
             channels,
             height,
