@@ -37,7 +37,10 @@ def steps(results):
     yield "job", [*pytest, "benchmarks/test_job.py", f"--benchmark-json={results / 'job.json'}"]
     if sanitizer := shutil.which("compute-sanitizer"):
         contract = ["tests/ops/test_contract.py", "-k", "match_the_reference or may_differ"]
-        yield "sanitizer", [sanitizer, "--error-exitcode=1", *pytest, *contract]
+        # Within the caching allocator's large blocks, no access would be out of bounds.
+        uncached = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"]
+        options = ["--error-exitcode=1", "--report-api-errors=no"]  # libraries probe with calls
+        yield "sanitizer", [*uncached, sanitizer, *options, *pytest, *contract]
     yield "compiled steps", [*module, "benchmarks.methods", "--device=cuda", *methods[1:3]]
 
 

@@ -17,7 +17,7 @@ from csu_fast.ops.examples import EXAMPLES
 SHAPES = [(4, 1, 64, 64), (8, 3, 128, 128), (32, 3, 512, 512)]
 # Their only eager form is the reference, Philox and all, so the means leave them out.
 UNFAIR_TO_EAGER = ("n2v2_mask", "struct_n2v_mask", "volume_mask")
-# These find pixels by value, which torch.compile cannot trace, or loop in Python.
+# The eager patches loop in Python.
 NOT_COMPILED = (*UNFAIR_TO_EAGER, "patches", "patches_in_extents")
 
 
@@ -45,15 +45,14 @@ def workload(example, function, call):
     return run
 
 
-def plain_copy(name, example, call, device):
-    """Of as many bytes as the op must read and write."""
+def bytes_moved(name, example, call):
+    """What the op must read and write."""
     outputs, gradients = workload(example, example.op, call)()
     inputs = tensors_in(outputs if "patches" in name else call[0])
     moved = inputs + tensors_in(outputs) * (1 + bool(gradients)) + tensors_in(gradients)
     if "loss" in example.op.__name__ or "mse" in name or "softmax" in name:
         moved += inputs  # the backward pass reads them again
-    source = torch.ones(sum(one.nbytes for one in moved) // 8, device=device)
-    return functools.partial(torch.empty_like(source).copy_, source)
+    return sum(one.nbytes for one in moved)
 
 
 def measure(name, shape, device, compiled):
@@ -66,7 +65,11 @@ def measure(name, shape, device, compiled):
     if compiled and name not in NOT_COMPILED:
         torch.compiler.reset()
         contenders["compile"] = workload(example, torch.compile(eager, dynamic=False), call)
-    contenders["copy"] = plain_copy(name, example, call, device)
+    source = torch.ones(bytes_moved(name, example, call) // 8, device=device)
+    contenders["copy"] = functools.partial(torch.empty_like(source).copy_, source)
+    # A fragmented heap grows for several calls, and a first touch can cost ten times the op.
+    # This leaves it room that has been touched.
+    source.repeat(3)
     times, peer = race(contenders, rounds=2, burst_seconds=0.03), ""
     if name in LIBRARIES and device == "cpu":
         library, set_up = LIBRARIES[name]
