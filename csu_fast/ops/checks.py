@@ -48,14 +48,25 @@ def check_tensor(
 
 def broadcast(name: str, tensor: Tensor, like: Tensor, ndim: int = 4) -> Tensor:
     """`tensor` expanded to the shape of `like`, without a copy."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
     if tensor.shape == like.shape or like.ndim != ndim:  # if `like` is at fault, the op says so
         return tensor
-    sizes = zip(tensor.shape, like.shape, strict=False)
-    if tensor.ndim not in (0, like.ndim) or any(own not in (1, full) for own, full in sizes):
+    # With fewer axes, (N, H, W) would be taken for (C, H, W) whenever N equals C.
+    if tensor.ndim not in (0, ndim):
+        raise ValueError(f"{name} must have all {ndim} axes or none, not {tuple(tensor.shape)}")
+    if any(own not in (1, full) for own, full in zip(tensor.shape, like.shape, strict=False)):
         raise ValueError(
             f"{name} of shape {tuple(tensor.shape)} does not broadcast to {tuple(like.shape)}"
         )
     return tensor.expand_as(like)
+
+
+def free_to_change(number: float | Tensor, like: Tensor) -> float | Tensor:
+    """torch.compile would compile again for each value of a float that an op takes."""
+    if isinstance(number, Tensor) or not torch.compiler.is_compiling():
+        return number
+    return like.new_ones((), dtype=torch.promote_types(like.dtype, torch.float32)) * number
 
 
 def check_seed(seed: Tensor, images: Tensor) -> None:

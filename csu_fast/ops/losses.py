@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from csu_fast.ops.checks import broadcast
+from csu_fast.ops.checks import IMAGE_DTYPES, broadcast, check_tensor
 from csu_fast.ops.pixel_loss import Slopes, Term, define_loss, mean_of
 
 LOG_VARIANCE_LIMIT = 30.0
@@ -39,7 +39,11 @@ def niau_loss(
 
 
 def masked_mse(prediction: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The mean squared difference where `mask` is set."""
+    """The mean squared difference where `mask` is set. It also takes (N, C, D, H, W) volumes."""
+    if prediction.ndim == 5:
+        check_tensor("target", target, prediction.shape, prediction.device, IMAGE_DTYPES)
+        mask = None if mask is None else broadcast("mask", mask, prediction, 5).flatten(2, 3)
+        prediction, target = prediction.flatten(2, 3), target.flatten(2, 3)
     return _squared(prediction, target, None, None, mask, 0.0)
 
 
@@ -143,14 +147,13 @@ def masked_mse_reference(prediction: Tensor, target: Tensor, mask: Tensor | None
 def neighbour_loss_reference(
     prediction: Tensor,
     target: Tensor,
-    first: Tensor,
-    second: Tensor,
+    denoised_first: Tensor,
+    denoised_second: Tensor,
     gamma: Any = 2.0,
     mask: Any = None,
 ) -> Tensor:
-    return mean_of(
-        _neighbour_term, prediction, target, first.detach(), second.detach(), mask, gamma
-    )
+    halves = denoised_first.detach(), denoised_second.detach()
+    return mean_of(_neighbour_term, prediction, target, *halves, mask, gamma)
 
 
 def blind2unblind_loss_reference(

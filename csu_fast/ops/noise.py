@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from csu_fast.ops.checks import broadcast, check_images, check_seed, widened
+from csu_fast.ops.checks import broadcast, check_images, check_seed, free_to_change, widened
 from csu_fast.ops.philox import sample_draws, seed_tensor
 from csu_fast.ops.registry import register
 
@@ -28,6 +28,8 @@ def add_noise(
     """
     levels: list[Any] = []
     for name, level in ("sigma", sigma), ("gain", gain):
+        if isinstance(level, float) and 0 < level < math.inf:
+            level = free_to_change(level, clean)
         if isinstance(level, Tensor):
             levels += [0.0, broadcast(name, level.detach(), clean)]
         else:

@@ -11,8 +11,9 @@ def seed_tensor(seed: int | Tensor, device: torch.device) -> Tensor:
     """Random ops read ``[key, number of the first sample]`` from an int64 tensor."""
     if isinstance(seed, Tensor):
         return seed
+    key = seed - 2**64 if seed >= 2**63 else seed  # PyTorch's own seeds are unsigned
     # A copy from the host would wait for a GPU, and cannot be captured in a CUDA graph.
-    return F.pad(torch.full((1,), seed, device=device), (0, 1))
+    return F.pad(torch.full((1,), key, device=device), (0, 1))
 
 
 def sample_draws(seed: Tensor, samples: Tensor, index: Tensor) -> tuple[Tensor, ...]:

@@ -6,7 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from csu_fast.ops.checks import IMAGE_DTYPES, broadcast, check_images, check_tensor, widened
+from csu_fast.ops.checks import (
+    IMAGE_DTYPES,
+    broadcast,
+    check_images,
+    check_tensor,
+    free_to_change,
+    widened,
+)
 from csu_fast.ops.registry import refuse_second_derivative, register
 
 # Of the residual, the operands u and v, and λ.
@@ -141,6 +148,7 @@ def define_loss(
         if mask is not None:
             usable = mask.is_floating_point() or mask.dtype is torch.bool
             mask = broadcast("mask", mask.detach() if usable else mask.float(), prediction)
+        lam = free_to_change(lam, prediction)
         scalars = (0.0, lam.detach()) if isinstance(lam, Tensor) else (lam, None)
         return op(prediction, target, u, v, mask, *scalars)[0]
 

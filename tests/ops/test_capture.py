@@ -1,5 +1,5 @@
-"""What a CUDA graph cannot capture, looked for on the CPU. A GPU with no kernels runs the references
-inside the training step's graph.
+"""What a CUDA graph cannot capture, looked for on the CPU. A GPU with no kernels runs the
+references inside the training step's graph.
 """
 
 import pytest

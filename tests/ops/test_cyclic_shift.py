@@ -67,7 +67,7 @@ IMAGES = torch.zeros(4, 1, 5, 5)
         ((IMAGES, IMAGES[:, :, 1:]), "denoised must have shape"),
         ((IMAGES, IMAGES.int()), "denoised must be torch.float32"),
         ((IMAGES, IMAGES.to("meta")), "denoised must be on cpu"),
-        ((IMAGES, IMAGES, torch.ones(4)), "scale of shape"),
+        ((IMAGES, IMAGES, torch.ones(4)), "scale must have all 4 axes"),
         ((IMAGES, IMAGES, None, torch.zeros(5, 2).long()), "donors must have shape"),
         ((IMAGES, IMAGES, None, torch.zeros(4, 2).int()), "donors must be torch.int64"),
     ],

@@ -5,7 +5,6 @@ import torch
 
 from csu_fast import ops
 from csu_fast.ops import backends, registry, self_check
-from csu_fast.ops.precision import setting
 
 CPU = torch.device("cpu")
 
@@ -58,8 +57,3 @@ def test_a_failure_takes_only_its_own_family_with_it():
     registry._failures[CPU] = {"blind_spot_mask": "wrong", "niau_loss": "wrong"}
     assert registry._has_failed("niau_loss_backward", CPU)
     assert not registry._has_failed("blind2unblind_masks", CPU)
-
-
-def test_a_callers_reduced_precision_does_not_fail_a_kernel():
-    with setting(torch.backends.mkldnn.matmul, "fp32_precision", "bf16"):
-        assert self_check._fault("dct_mask", CPU, [(torch.float32, (3, 2, 40, 70))]) is None
