@@ -51,3 +51,9 @@ def test_info_check_names_the_kernel_and_fails(cli):
     assert result.exit_code == 1
     assert "dihedral_mean: result 0 differs" in result.stdout
     assert "niau: matches its reference" in result.stdout
+
+
+def test_a_failure_takes_only_its_own_family_with_it():
+    registry._failures[CPU] = {"blind_spot_mask": "wrong", "niau_loss": "wrong"}
+    assert registry._has_failed("niau_loss_backward", CPU)
+    assert not registry._has_failed("blind2unblind_masks", CPU)
