@@ -14,7 +14,7 @@ from csu_fast.inference.devices import resolve_device
 from csu_fast.inference.loading import load
 from csu_fast.inference.model import Image, Model, as_array
 from csu_fast.inference.predictor import PredictionOptions
-from csu_fast.io.formats import Source, find_images, pair_files
+from csu_fast.io.formats import Found, Source, find_images, pair_files
 from csu_fast.lazy import axes_of
 from csu_fast.training.config import configure
 from csu_fast.training.job import TrainingJob
@@ -52,10 +52,8 @@ def train(
             same seed and steps give the same model.
     """
     chosen, targets, brought = configure(**settings)
-    resolved, sources = resolve_device(device), _sources(data, chosen.bayer)
-    if not sources:
-        raise ValueError("data holds no images")
-    partners = None if targets is None else _partners(data, targets, len(sources), chosen.bayer)
+    resolved = resolve_device(device)
+    sources, partners = _paired_sources(data, targets, chosen.bayer)
     inputs = [survey(source, axes or axes_of(source), chosen.bayer) for source in sources]
     if partners is not None:
         inputs = [one.paired_with(partner) for one, partner in zip(inputs, partners, strict=True)]
@@ -79,7 +77,17 @@ def denoise(
     dtype: str = "auto",
     **training: Any,
 ) -> Image:
-    """Learns from `noisy`, then denoises it: `train` and `Model.predict` in one call."""
+    """Learns from `noisy`, then denoises it: `train` and `Model.predict` in one call.
+
+    To keep the model, or to get error bars, make those two calls yourself.
+
+    Args:
+        noisy: an array or tensor. For files, use the command `csu-fast denoise`.
+        axes: a letter for each axis, such as "TCYX". Name any C, so that each channel gets its
+            own noise level.
+        ensemble, dtype: as for `Model.predict`.
+        training: as for `train`, such as `steps` or `seconds`, `seed` and `device`.
+    """
     PredictionOptions(ensemble, dtype=dtype)  # a slip should show before the training, not after
     if ensemble == "fusion":
         training.setdefault("fusion", "blend")
@@ -87,22 +95,33 @@ def denoise(
     return model.predict(noisy, axes=axes, ensemble=ensemble, dtype=dtype)
 
 
+def _files(given: str | os.PathLike[str], bayer: bool) -> list[Found]:
+    if not Path(given).exists():
+        raise InputError(given, "does not exist")
+    if not (found := find_images([Path(given)], bayer=bayer)):
+        raise InputError(given, "holds no images")
+    return found
+
+
 def _sources(data: Data | Iterable[Data], bayer: bool) -> list[Source]:
     if isinstance(data, str | os.PathLike):
-        if not (found := find_images([Path(data)], bayer=bayer)):
-            raise InputError(data, "holds no images")
-        return [image.path for image in found]
+        return [found.path for found in _files(data, bayer)]
     if hasattr(data, "shape"):
         return [as_array(data)]
     return [source for item in data for source in _sources(item, bayer)]
 
 
-def _partners(data: Any, targets: Any, count: int, bayer: bool) -> list[Source]:
+def _paired_sources(
+    data: Any, targets: Any, bayer: bool
+) -> tuple[list[Source], list[Source] | None]:
     """Two folders pair by name, and anything else by position."""
     if isinstance(data, str | os.PathLike) and isinstance(targets, str | os.PathLike):
-        return list(
-            pair_files(find_images([Path(data)], bayer=bayer), Path(targets), bayer).values()
-        )
-    if len(partners := _sources(targets, bayer)) != count:
-        raise ValueError(f"targets holds {len(partners)} images, but data holds {count}")
-    return partners
+        pairs = pair_files(_files(data, bayer), Path(targets), bayer)
+        return [found.path for found in pairs], list(pairs.values())
+    if not (sources := _sources(data, bayer)):
+        raise ValueError("data holds no images")
+    if targets is None:
+        return sources, None
+    if len(partners := _sources(targets, bayer)) != len(sources):
+        raise ValueError(f"targets holds {len(partners)} images, but data holds {len(sources)}")
+    return sources, partners

@@ -92,3 +92,14 @@ def test_mismatched_pairs_are_named_before_training(cli, folder, spoil, message)
 def test_a_saved_model_can_teach(cli, folder, model_file):
     assert train(cli, folder, "--teacher", model_file, "--steps", 3).exit_code == 0
     assert csu_fast.load(folder / "model.safetensors").config["steps"] == 3
+
+
+def test_slips_between_the_two_interfaces_say_what_to_do(cli, folder, scene):
+    for name, advice in ("time", "seconds"), ("model", "load"), ("uncertainty", "Model"):
+        with pytest.raises(ValueError, match=f"{name} is no setting: .*{advice}"):
+            csu_fast.denoise(scene[0], **{name: 1})
+    with pytest.raises(csu_fast.InputError, match="nowhere: does not exist"):
+        csu_fast.train(folder / "nowhere")
+    result = cli("denoise", folder / "noisy" / "a.tif", "-o", folder / "result.tif")
+    assert result.exit_code == 2
+    assert "give a folder" in result.stderr

@@ -2,13 +2,16 @@
 
 import dataclasses
 import re
+import sys
 
+import numpy as np
 import pytest
+import tifffile
 import torch
 
 from csu_fast import ops
 from csu_fast.training.settings import Settings
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run
 
 
 def run_examples(page):
@@ -26,6 +29,27 @@ def run_examples(page):
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(page)
+
+
+def test_the_guides_time_lapse_from_start_to_finish(cli, scene, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "movies").mkdir()
+    movie = np.random.default_rng(0).poisson(scene[1][:48, :48], (5, 2, 48, 48)).astype(np.uint16)
+    for name in "movies/cell.tif", "next-day.tif":
+        tifffile.imwrite(name, movie, imagej=True, metadata={"axes": "TCYX"})
+    section = (ROOT / "docs/guide.md").read_text("utf-8").partition("## A time-lapse")[2]
+    commands = re.findall(r"^csu-fast ([^#\n]*)", section.partition("```python")[0], re.MULTILINE)
+    assert len(commands) == 3
+    for command in commands:
+        budget = ["--steps", 4] * (command.startswith("denoise") and "--model" not in command)
+        assert cli(*command.split(), *budget).exit_code == 0
+    result = run_examples("docs/guide.md")["clean"]
+    np.testing.assert_array_equal(result, tifffile.imread("clean/cell.tif"))
+
+
+def test_what_the_manual_names_is_there_after_importing_the_package():
+    code = "import csu_fast; csu_fast.metrics.psnr, csu_fast.report.Report; print(dir(csu_fast))"
+    assert "'denoise'" in run(sys.executable, "-c", code, cwd=ROOT)
 
 
 def test_five_lines_add_cyclic_shift_to_a_foreign_loop():

@@ -58,3 +58,14 @@ def test_edge_cases_are_said_plainly(cli, tmp_path, reference, status, message):
     result = cli("evaluate", tmp_path / "result.tif", tmp_path / "reference.tif")
     assert result.exit_code == status
     assert message in result.output
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "warns"),
+    [(np.uint16, [], True), (np.uint16, ["--peak", 4095], False), (np.uint8, [], False)],
+)
+def test_a_white_far_above_the_references_is_pointed_out(
+    cli, pair, tmp_path, dtype, options, warns
+):
+    tifffile.imwrite(file := tmp_path / "a.tif", pair[1].astype(dtype))
+    assert ("--peak" in cli("evaluate", file, file, *options).stderr) == warns

@@ -70,8 +70,9 @@ print(json.dumps([summary.status, {one.name: one.status for one in summary.detai
 
 def test_a_package_with_an_images_scale_has_no_seams(cli, model, model_file, scene, tmp_path):
     noisy, package = scene[0], tmp_path / "model.zip"
-    tifffile.imwrite(tmp_path / "like.tif", noisy)
-    assert cli("export", model_file, "-o", package, "--like", tmp_path / "like.tif").exit_code == 0
+    tifffile.imwrite(tmp_path / "like.tif", np.stack([noisy // 9, noisy]), imagej=True)
+    like = "--like", tmp_path / "like.tif", "--channel", 1
+    assert cli("export", model_file, "-o", package, *like).exit_code == 0
     assert passes_bioimageio_test(package)
     weights = zipfile.ZipFile(package).read("weights.onnx")
     tile = run_onnx(weights, noisy[None, None, :128, :128])[0, 0, :64, :64]
@@ -126,6 +127,9 @@ def test_refusals_give_their_cause(cli, model, model_file, scene, tmp_path):
         ("correlated", random_model(**{"grey-correlated": UNet(1)}), {}),
         ("several channels", model, {"like": np.stack([scene[0]] * 2, axis=2)}),
         ("--like is colour", model, {"like": np.stack([scene[0]] * 3, axis=2)}),
+        ("no channel 1", model, {"like": scene[0], "channel": 1}),
+        ("goes with --like", model, {"channel": 0}),
+        ("a.tif: cannot be read", model, {"like": str(tmp_path / "a.tif")}),
         ("no noise", model, {"like": np.ones((9, 9))}),
     ):
         with pytest.raises(ValueError, match=cause):

@@ -47,3 +47,18 @@ def test_other_files_are_refused(model_file, tmp_path):
     for name in "cut", "pickled", "foreign", "absent":
         with pytest.raises(csu_fast.InputError, match=name):
             csu_fast.load(tmp_path / name)
+    (tmp_path / "notes").write_text("some words about a model")
+    with pytest.raises(csu_fast.InputError, match="notes: is not a model"):
+        csu_fast.load(tmp_path / "notes")
+
+
+def test_info_takes_a_folder_and_a_model_of_any_name(cli, model, scene, tmp_path):
+    model.save(tmp_path / "mine")
+    np.save(tmp_path / "a.npy", np.stack([scene[0]] * 2))
+    (tmp_path / "b.tif").write_text("no image")
+    result = cli("info", tmp_path, tmp_path / "mine", "--axes", "CYX")
+    assert result.exit_code == 1
+    assert "b.tif" in result.stderr
+    for line in "a.npy: axes CYX", "mine: a csu_fast model", "method: csu", "steps: ":
+        assert line in result.stdout
+    assert "footprint" not in result.stdout

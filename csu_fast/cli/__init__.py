@@ -1,6 +1,9 @@
 """The `csu-fast` command line. Each command imports its work when it runs, so help is quick."""
 
-from collections.abc import Callable
+import contextlib
+import gc
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +35,32 @@ class _Commands(click.Group):
 def main() -> None:
     """Denoise images with no clean examples.
 
+    Start with: csu-fast denoise FOLDER -o OUT
+
     Exit status: 0 all done, 1 some files failed, 2 bad call.
     """
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """Hides what the block loads from the garbage collector, whose passes over torch's modules,
+    as they load and again at exit, would take a third of a short command's time.
+    """
+    if "torch" in sys.modules:  # the process is another program's
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _refuse_an_images_name(_: click.Context, __: click.Parameter, folder: Path) -> Path:
+    if folder.suffix.lower() in (".tif", ".tiff", ".png") and not folder.exists():
+        raise click.BadParameter("give a folder. The results in it keep their inputs' names.")
+    return folder
 
 
 def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -45,6 +72,9 @@ def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return apply
 
 
+_axes_option = click.option(
+    "--axes", help="Axes such as TZCYX, in place of those that the files state."
+)
 _white_option = click.option(
     "--white", type=float, help="The value of white, for a model of a fixed scale."
 )
@@ -80,15 +110,26 @@ _training_options = _options(
     ),
     click.option("--config", type=_FILE, help="A TOML file of settings."),
     click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any setting."),
-    click.option("--axes", help="Axes such as TZCYX, in place of those that the files state."),
+    _axes_option,
     click.option("--tensorboard", type=_FOLDER, help="A folder for TensorBoard's logs."),
     click.option("--overwrite", is_flag=True, help="Replace existing results."),
 )
 
 
 @main.command()
-@click.option("-o", "--output", required=True, type=_FOLDER, help="The folder for the results.")
-@click.option("--model", type=_FILE, help="Skip learning and use this model.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=_FOLDER,
+    callback=_refuse_an_images_name,
+    help="The folder for the results.",
+)
+@click.option(
+    "--model",
+    type=_FILE,
+    help="Skip learning and use this model, such as an earlier OUT/csu-fast/model.safetensors.",
+)
 @_training_options
 @click.option(
     "--dtype",
@@ -105,8 +146,8 @@ _training_options = _options(
 @_white_option
 def denoise(**options: Any) -> None:
     """Learn from noisy image files or folders, then denoise them."""
-    from csu_fast.cli.denoise import denoise_files
-
+    with _importing():
+        from csu_fast.cli.denoise import denoise_files
     raise SystemExit(denoise_files(**options))
 
 
@@ -116,8 +157,8 @@ def denoise(**options: Any) -> None:
 @click.option("--resume", is_flag=True, help="Insist on a checkpoint to continue from.")
 def train(**options: Any) -> None:
     """Learn from noisy files or folders, and save the model."""
-    from csu_fast.cli.train import train_model
-
+    with _importing():
+        from csu_fast.cli.train import train_model
     raise SystemExit(train_model(**options))
 
 
@@ -126,18 +167,32 @@ def train(**options: Any) -> None:
 @click.argument("reference", type=_EXISTING)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option(
-    "--peak", type=click.FloatRange(0, min_open=True), help="White. By default, by dtype."
+    "--peak",
+    type=click.FloatRange(0, min_open=True),
+    metavar="FLOAT",
+    help="The value of white. By default the maximum of the reference's type, or 1 for floats.",
 )
 @click.option(
-    "--round/--no-round", "rounded", default=True, help="To an integer reference's steps."
+    "--round/--no-round",
+    "rounded",
+    default=True,
+    show_default=True,
+    help="Round each result if its reference holds whole numbers.",
 )
 @click.option(
-    "--window", type=click.Choice(["gaussian", "box"]), default="gaussian", help="SSIM's."
+    "--window",
+    type=click.Choice(["gaussian", "box"]),
+    default="gaussian",
+    show_default=True,
+    help="SSIM's window. box is scikit-image's.",
 )
 def evaluate(**options: Any) -> None:
-    """Score a result, or a folder of them, against references of the same names."""
-    from csu_fast.cli.evaluate import evaluate_files
+    """Score results against references: PSNR and SSIM.
 
+    RESULT and REFERENCE are files, or folders whose files pair by name.
+    """
+    with _importing():
+        from csu_fast.cli.evaluate import evaluate_files
     raise SystemExit(evaluate_files(**options))
 
 
@@ -155,34 +210,39 @@ def evaluate(**options: Any) -> None:
     type=_EXISTING,
     help="Keep this image's offset and noise level. By default the export measures each input.",
 )
+@click.option("--channel", type=click.IntRange(0), help="Which channel of --like, counting from 0.")
 @_white_option
 @click.option("--kind", help="Which network, such as grey or colour, if the model has several.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing file.")
 def export(**options: Any) -> None:
-    """Write a model for other programs: raw intensities in, raw intensities out."""
-    from csu_fast.cli.export import export_model
+    """Write a model as ONNX or as a BioImage.IO package.
 
+    The export takes raw intensities, and gives raw intensities.
+    """
+    with _importing():
+        from csu_fast.cli.export import export_model
     export_model(**options)
 
 
 @main.command()
-@click.argument("file", required=False, type=_EXISTING)
+@click.argument("paths", nargs=-1, type=_EXISTING)
+@_axes_option
 @click.option("--check", is_flag=True, help="Hold every kernel to its reference on this device.")
-def info(file: Path | None, check: bool) -> None:
-    """Show the device and back ends, or what an image or model holds."""
-    from csu_fast.cli.info import check_device, describe
+def info(**options: Any) -> None:
+    """Show the device and back ends, or what files hold.
 
-    for line in describe(file):
-        click.echo(line)
-    if check:
-        raise SystemExit(check_device())
+    PATHS are images, folders of them, or models.
+    """
+    with _importing():
+        from csu_fast.cli.info import show_info
+    raise SystemExit(show_info(**options))
 
 
 @main.command()
-@click.option("-o", "--output", default="demo", show_default=True, type=_FOLDER)
+@click.option("-o", "--output", default="demo", show_default=True, type=_FOLDER, help="Its folder.")
 @_budget_options
 def demo(**options: Any) -> None:
-    """Generate noisy microscope images, denoise them and score the result."""
-    from csu_fast.cli.demo import run_demo
-
+    """Denoise generated microscope images, and score the result."""
+    with _importing():
+        from csu_fast.cli.demo import run_demo
     raise SystemExit(run_demo(**options))

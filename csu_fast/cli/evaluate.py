@@ -13,6 +13,8 @@ from csu_fast.errors import InputError
 from csu_fast.io.formats import find_images, open_image, pair_files
 from csu_fast.io.series import Series
 
+_LEAST_SHARE_OF_WHITE = 0.25
+
 
 def evaluate_files(result: Path, reference: Path, as_json: bool, **options: Any) -> int:
     try:
@@ -21,10 +23,11 @@ def evaluate_files(result: Path, reference: Path, as_json: bool, **options: Any)
         pairs = pair_files(files, reference)
     except InputError as error:
         raise click.UsageError(str(error)) from error
-    scores, failed = {}, False
+    scores, fullest, failed = {}, 0.0, False
     for found, partner in pairs.items():
         try:
-            scores[str(found.name)] = _score_file(found.path, partner, **options)
+            psnr, ssim, reached = _score_file(found.path, partner, **options)
+            scores[str(found.name)], fullest = (psnr, ssim), max(fullest, reached)
         except InputError as error:
             click.echo(f"Failed: {error}", err=True)
             failed = True
@@ -37,6 +40,12 @@ def evaluate_files(result: Path, reference: Path, as_json: bool, **options: Any)
     else:
         for name, (psnr, ssim) in [*scores.items(), (f"mean of {len(scores)}", mean)]:
             click.echo(f"{name}: {psnr:.2f} dB, SSIM {ssim:.4f}")
+    if fullest < _LEAST_SHARE_OF_WHITE and options["peak"] is None:
+        click.echo(
+            f"The references reach only {fullest:.1%} of their type's white, which flatters both"
+            " scores. Give their own white with --peak.",
+            err=True,
+        )
     return int(failed)
 
 
@@ -47,9 +56,9 @@ def _named(psnr: float, ssim: float) -> dict[str, float | None]:
 
 def _score_file(
     result: Path, reference: Path, peak: float | None, rounded: bool, window: str
-) -> tuple[float, float]:
-    """The mean over its planes."""
-    scores = []
+) -> tuple[float, float, float]:
+    """The mean PSNR and SSIM of its planes, and the share of white that the reference reaches."""
+    scores, fullest = [], 0.0
     with open_image(result) as ours, open_image(reference) as theirs:
         if [one.layout for one in ours.series] != [one.layout for one in theirs.series]:
             raise InputError(result, f"does not have the shape of {reference}")
@@ -59,6 +68,7 @@ def _score_file(
                 image, clean = series.plane(group, frame), truth.plane(group, frame)
                 if not (np.isfinite(image).all() and np.isfinite(clean).all()):
                     raise InputError(result, "it or its reference has pixels that are not finite")
+                fullest = max(fullest, float(clean.max()) / top)
                 if clean.min() >= 0:
                     image = metrics.as_stored(image, top, rounded and truth.dtype.kind != "f")
                 try:
@@ -68,7 +78,7 @@ def _score_file(
                 except ValueError as error:
                     raise InputError(result, error) from error
     psnr, ssim = np.mean(scores, axis=0)
-    return float(psnr), float(ssim)
+    return float(psnr), float(ssim), fullest
 
 
 def _peak(reference: Series) -> float:

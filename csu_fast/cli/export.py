@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import rich.console
 
 from csu_fast.cli.job import check_writable, checking_the_call
 from csu_fast.errors import InputError
@@ -21,5 +22,7 @@ def export_model(model: Path, output: Path, overwrite: bool, **options: Any) -> 
             raise InputError(output, "is the model itself")
         if output.exists() and not overwrite:
             raise InputError(output, "exists; give --overwrite to replace it")
-        export(load(model, "cpu"), output, **options)
+        denoiser = load(model, "cpu")
+        with rich.console.Console(stderr=True).status("Tracing the model, and checking the export"):
+            export(denoiser, output, **options)
     click.echo(f"Wrote {output}", err=True)

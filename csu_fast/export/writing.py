@@ -35,7 +35,8 @@ def export(
     model: Model,
     path: str | os.PathLike[str],
     *,
-    like: Source | None = None,
+    like: NDArray | str | os.PathLike[str] | None = None,
+    channel: int | None = None,
     white: float | None = None,
     kind: str | None = None,
 ) -> None:
@@ -44,13 +45,17 @@ def export(
     Args:
         like: an array or image file whose offset and noise level the export keeps. Without it, the
             export measures each image that it is given.
+        channel: which of `like`'s, counting from 0, if it has several.
         white: for published weights and other models of a fixed scale, the value of white.
         kind: which of `model.networks`, if it has several. By default, the one that suits `like`.
     """
     path = Path(path)
     if (encode := FORMATS.get(path.suffix.lower())) is None:
         raise InputError(path, "must end in .onnx, or in .zip for a BioImage.IO package")
-    dtype, given = (_FLOAT, None) if like is None else _calibration_of(like)
+    if like is None and channel is not None:
+        raise ValueError("--channel goes with --like")
+    source = Path(like) if isinstance(like, str | os.PathLike) else like
+    dtype, given = (_FLOAT, None) if source is None else _calibration_of(source, channel)
     kind = _chosen_kind(model, kind, given)
     network, scale = model.networks[kind], model.config.get("white")
     _check_portable(Kind.named(kind), model.config, given, white)
@@ -76,11 +81,13 @@ def export(
         temporary.write_bytes(data)
 
 
-def _calibration_of(like: Source) -> tuple[np.dtype, Calibration]:
+def _calibration_of(like: Source, channel: int | None) -> tuple[np.dtype, Calibration]:
     with open_series(like, None) as (series, *_):
-        if series.group_count > 1:
-            raise InputError(series.name, "has several channels, and an export takes one")
-        (calibration,) = calibrate(series)
+        if channel is None and series.group_count > 1:
+            raise InputError(series.name, "has several channels: choose one with --channel")
+        if (channel := channel or 0) not in range(series.group_count):
+            raise InputError(series.name, f"has no channel {channel}, counting from 0")
+        calibration = calibrate(series)[channel]
         if not calibration.has_noise:
             raise InputError(series.name, "has no noise to take a level from")
         return series.dtype, calibration

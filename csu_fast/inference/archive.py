@@ -15,6 +15,7 @@ from csu_fast.io.image_file import reading, replacing
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "csu_fast"
+_PYTORCH_STARTS = b"PK\x03\x04", b"\x80\x02\x8a\x0a"
 
 
 @dataclass
@@ -41,19 +42,32 @@ class Archive:
             temporary.write_bytes(safetensors.torch.save(tensors, metadata))
 
 
+def _start_of(path: Path) -> bytes:
+    """A model may be saved under any name, so its first bytes tell what it is."""
+    with reading(path), path.open("rb") as file:
+        return file.read(9)
+
+
 def is_safetensors(path: Path) -> bool:
-    """By content, since a model may be saved under any name."""
-    with path.open("rb") as file:
-        return not file.read(4).startswith((b"PK\x03\x04", b"\x80\x02\x8a\x0a"))
+    return _start_of(path)[8:] == b"{"  # after the length of its JSON header
+
+
+def is_weights(path: Path) -> bool:
+    """Whether safetensors or PyTorch wrote it."""
+    return is_safetensors(path) or _start_of(path).startswith(_PYTORCH_STARTS)
 
 
 def is_archive(path: Path) -> bool:
     """False for other people's weights, as safetensors or as PyTorch saves them."""
-    with reading(path):
-        if not is_safetensors(path):
-            return False
-        with safetensors.safe_open(path, "pt") as file:
-            return _HEADER_KEY in (file.metadata() or {})
+    if not is_safetensors(path):
+        return False
+    with reading(path), safetensors.safe_open(path, "pt") as file:
+        return _HEADER_KEY in (file.metadata() or {})
+
+
+def check_finite(path: Path, tensors: dict[str, Tensor]) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise InputError(path, "is damaged: it holds values that are not finite")
 
 
 def read_archive(path: Path, kind: str | None = None) -> Archive:
@@ -66,8 +80,7 @@ def read_archive(path: Path, kind: str | None = None) -> Archive:
         if kind not in (None, header["kind"]):
             raise InputError(path, f"is a {header['kind']}, not a {kind}")
         tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        if not all(tensor.isfinite().all() for tensor in tensors.values()):
-            raise InputError(path, "is damaged: it holds values that are not finite")
+        check_finite(path, tensors)
 
         def under(prefix: str) -> dict[str, Tensor]:
             return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from csu_fast.errors import InputError
-from csu_fast.inference.archive import is_safetensors
+from csu_fast.inference.archive import check_finite, is_safetensors, is_weights
 from csu_fast.io.image_file import reading
 from csu_fast.networks import Network
 from csu_fast.networks.dncnn import DnCNN
@@ -34,6 +34,8 @@ _OUR_NAMES = {
 
 
 def read_published(path: Path) -> Network:
+    if not is_weights(path):
+        raise InputError(path, "is not a model: give a .safetensors file, or published weights")
     with reading(path), torch.random.fork_rng(devices=[]):
         if is_safetensors(path):
             weights = safetensors.torch.load_file(path)
@@ -41,8 +43,7 @@ def read_published(path: Path) -> Network:
             with path.open("rb") as file:
                 weights = torch.load(file, map_location="cpu", weights_only=True)
         state = {key.removeprefix("module."): value for key, value in weights.items()}
-        if not all(value.isfinite().all() for value in state.values()):
-            raise InputError(path, "is damaged: it holds values that are not finite")
+        check_finite(path, state)
         if "feature_extractor.conv.weight" in state:
             width, channels = state["feature_extractor.conv.weight"].shape[:2]
             return _renamed(state, MemNet(channels, width=width))
