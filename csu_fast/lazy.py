@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from csu_fast.errors import InputError
-from csu_fast.io.series import Block, Series, array_series
+from csu_fast.io.series import BAND_VALUES, Block, Series, array_series
 from csu_fast.noise.stacks import CONTEXT, StackAxis
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ _NAMES = {
 }
 _AXES = {name: axis for axis, names in _NAMES.items() for name in names.split()}
 _MENDING_REACH = 4  # of the repair of gaps and hot pixels, which comes before the network
-# A model that keeps the mean gets whole planes up to this size. Past it, each chunk keeps its own.
-_MOST_WHOLE_VALUES = 2**23
 # One chunk already keeps every core, or the GPU, busy.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -78,7 +76,8 @@ def _predict_by_chunk(predictor: "Predictor", series: Series, array: Any, dtype:
 
     chunks, halos = list(array.chunks), [0] * array.ndim
     alignment = math.lcm(*(denoiser.alignment for denoiser in predictor.denoisers))
-    is_modest = math.prod(series.plane_shape) <= _MOST_WHOLE_VALUES
+    # A model that keeps the mean gets whole planes, unless even one in memory would be cut up.
+    is_modest = math.prod(series.plane_shape) <= BAND_VALUES
     reach = max(math.inf if d.keeps_mean and is_modest else d.halo for d in predictor.denoisers)
     stack_axes = _stack_axes(predictor, series)
     for number, (axis, length) in enumerate(zip(series.axes, series.shape, strict=True)):

@@ -50,7 +50,7 @@ def test_colour_with_alpha(movie):
 
 
 def test_a_plane_too_large_to_take_whole(model, movie, monkeypatch):
-    monkeypatch.setattr(lazy, "_MOST_WHOLE_VALUES", 1)
+    monkeypatch.setattr(lazy, "BAND_VALUES", 1)
     noisy, expected = movie[0, 0], model.predict(movie[0, 0])
     result = model.predict(da.from_array(noisy, 64)).compute()
     assert abs(result - expected).max() < 0.03 * rms(noisy - expected)

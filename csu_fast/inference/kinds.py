@@ -27,6 +27,7 @@ class Kind(NamedTuple):
         usable = [kind for kind in map(Kind.named, names) if kind.channels in (1, self.channels)]
 
         def unlikeness(kind: Kind) -> tuple[bool, ...]:
-            return kind.correlated != self.correlated, kind[0] != self[0], kind.stack != self.stack
+            traits = "correlated", "channels", "stack"  # the first matters most
+            return tuple(getattr(kind, trait) != getattr(self, trait) for trait in traits)
 
         return min(usable, key=unlikeness).name if usable else None

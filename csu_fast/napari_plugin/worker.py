@@ -1,6 +1,9 @@
 """Learning and denoising, away from the interface's thread."""
 
+import functools
 import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +15,7 @@ from qtpy.QtCore import Signal
 from csu_fast import api
 from csu_fast.errors import InputError
 from csu_fast.inference.predictor import PredictionOptions
-from csu_fast.io.series import array_series
+from csu_fast.io.series import Block, Series, array_series
 from csu_fast.noise.calibration import calibrate
 
 _NAME = "The layer"
@@ -26,6 +29,17 @@ class Outcome(NamedTuple):
 
 class _CancelledError(Exception):
     pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Watched(Series):
+    advance: Callable[[float], None]  # takes the share of the blocks that has been read
+
+    def blocks(self) -> Iterator[Block]:
+        count = self.block_count
+        for number, block in enumerate(super().blocks()):
+            self.advance(number / count)
+            yield block
 
 
 class _Signals(WorkerBaseSignals):
@@ -69,12 +83,8 @@ class DenoiseWorker(WorkerBase):
         def predict(activity: str, options: PredictionOptions) -> NDArray:
             depth, dtype = series.plane_shape[0], options.result_dtype(series, calibration)
             predictor = model.predictor(series.name, depth, series.dtype, calibration, options)
-            result, done = np.empty(series.shape, dtype), 0
-            for index, pixels in predictor.blocks(series, dtype):
-                result[index] = pixels
-                done += pixels.size
-                self._advance(activity, done / result.size)
-            return result
+            advance = functools.partial(self._advance, activity)
+            return predictor.array(_Watched(**vars(series), advance=advance), dtype)
 
         denoised = predict("Denoising", PredictionOptions())
         if not model.config.get("error_bars"):

@@ -100,11 +100,9 @@ def draw_pool(
     if not mask.any():
         return None
     noisy, others = tiles[: len(extents), :channels], tiles[: len(extents), channels:]
-    mask, further = (
-        mask[: len(extents)],
-        (others if paired else None, others if kind.stack else None),
-    )
-    return Pool(noisy, mask, torch.tensor(extents), spans, kind, job.adapts, mask, *further)
+    mask = mask[: len(extents)]
+    target, context = others if paired else None, others if kind.stack else None
+    return Pool(noisy, mask, torch.tensor(extents), spans, kind, job.adapts, mask, target, context)
 
 
 def _signal(tiles: Tensor) -> NDArray:

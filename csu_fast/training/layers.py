@@ -23,7 +23,7 @@ def layers_for(method: Method, pool: Pool, noise: str | None) -> Layers:
         for number, (_, tiles) in enumerate(pool.groups):
             numbers[tiles] = number
         power, basis = zip(*(correlation_tensors(group) for group, _ in pool.groups), strict=True)
-        layers = pool.layers(scale=measured_scale(pool), noise=numbers)
+        layers = pool.layers(scale=noise_scale(pool, noise), noise=numbers)
         return dataclasses.replace(layers, correlations=(torch.stack(power), torch.stack(basis)))
     if method.network is not None:
         # A likelihood would chase the certainty of blank areas without end.
@@ -57,14 +57,16 @@ def measured_scale(pool: Pool) -> Tensor:
 
 
 def noise_scale(pool: Pool, noise: str | None) -> Tensor:
-    """Shot noise counts as Gaussian, with each noisy pixel standing in for its brightness."""
-    if all(group.calibration.correlated for group, _ in pool.groups) and pool.adapts:
+    """The noise's standard deviation at each pixel.
+
+    Shot noise counts as Gaussian, with each noisy pixel standing in for its brightness.
+    """
+    if pool.adapts and all(group.calibration.correlated for group, _ in pool.groups):
         return measured_scale(pool)
-    scale = torch.empty_like(pool.noisy)
+    scale, model = torch.empty_like(pool.noisy), NoiseModel.parse(noise) if noise else None
     for group, tiles in pool.groups:
         calibration, summary = group.calibration, group.summary
         zero, unit = torch.from_numpy(calibration.zero), torch.from_numpy(calibration.unit)
-        model = NoiseModel.parse(noise) if noise else None
         if model is None or model.sigma[0] < model.sigma[1]:
             real = pool.noisy[tiles].where(pool.mask[tiles] > 0, torch.nan)
             levels = [Grain(channel.numpy()).level for channel in real.unbind(1)]
@@ -73,8 +75,7 @@ def noise_scale(pool: Pool, noise: str | None) -> Tensor:
         variance = torch.tensor(model.sigma[0] ** 2)
         if model.gain:
             white = calibration.white or natural_white(summary.name, summary.dtype, [calibration])
-            variance = variance + model.gain * white * (pool.noisy[tiles] * unit + zero).clamp_min(
-                0
-            )
+            brightness = (pool.noisy[tiles] * unit + zero).clamp_min(0)
+            variance = variance + model.gain * white * brightness
         scale[tiles] = variance.sqrt() / unit.where(unit > 0, torch.inf)
     return scale
