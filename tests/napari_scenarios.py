@@ -144,5 +144,5 @@ def test_slips_are_explained(viewer, widget, scene, choose_file, tmp_path):
     (path := tmp_path / "<b>notes.pt").write_text("not a model")
     choose_file(path)
     widget.load.native.click()
-    assert "<b>notes.pt: is not a model" in widget.status.value
+    assert "<b>notes.pt: cannot be read" in widget.status.value
     assert widget.model is None

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import tifffile
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from csu_fast import metrics
+from tests.helpers import ROOT, run
 
 WANG = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
 
@@ -69,3 +71,15 @@ def test_a_white_far_above_the_references_is_pointed_out(
 ):
     tifffile.imwrite(file := tmp_path / "a.tif", pair[1].astype(dtype))
     assert ("--peak" in cli("evaluate", file, file, *options).stderr) == warns
+
+
+def test_a_command_freezes_its_imports_and_then_collects_garbage_again(pair, tmp_path):
+    tifffile.imwrite(file := tmp_path / "a.tif", pair[1])
+    code = """
+import atexit, gc
+atexit.register(lambda: print(gc.isenabled(), gc.get_freeze_count()))
+import csu_fast.__main__
+"""
+    enabled, frozen = run(sys.executable, "-c", code, "evaluate", file, file, cwd=ROOT).split()[-2:]
+    assert enabled == "True"
+    assert int(frozen) > 10_000

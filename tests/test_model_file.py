@@ -48,7 +48,7 @@ def test_other_files_are_refused(model_file, tmp_path):
         with pytest.raises(csu_fast.InputError, match=name):
             csu_fast.load(tmp_path / name)
     (tmp_path / "notes").write_text("some words about a model")
-    with pytest.raises(csu_fast.InputError, match="notes: is not a model"):
+    with pytest.raises(csu_fast.InputError, match="notes: cannot be read as a model"):
         csu_fast.load(tmp_path / "notes")
 
 

@@ -35,7 +35,7 @@ _OUR_NAMES = {
 
 def read_published(path: Path) -> Network:
     if not is_weights(path):
-        raise InputError(path, "is not a model: give a .safetensors file, or published weights")
+        raise InputError(path, "cannot be read as a model: it is no .safetensors or .pth file")
     with reading(path), torch.random.fork_rng(devices=[]):
         if is_safetensors(path):
             weights = safetensors.torch.load_file(path)
