@@ -13,6 +13,8 @@ import torch
 from benchmarks.timing import WARM_ALLOCATOR, print_header, print_row, race, restart_with
 from benchmarks.wide import arrays, cold_start, files, kernels
 
+_HEAP_BYTES = 2**31
+
 
 def measure(row, threads, rounds):
     """Our seconds and the yardstick's."""
@@ -51,6 +53,7 @@ def main(pattern, threads, rounds, large):
     ]
     if not runs:
         raise click.UsageError(f"no row matches {pattern.pattern!r}")
+    torch.ones(_HEAP_BYTES, dtype=torch.uint8)  # or a row that grows the heap times page faults
     results = []
     with click.progressbar(runs, file=sys.stderr) as bar:
         for row, count in bar:
