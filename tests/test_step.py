@@ -1,6 +1,7 @@
 """The parts of the GPU path whose logic shows without a GPU."""
 
 import copy
+import weakref
 
 import numpy as np
 import pytest
@@ -8,12 +9,14 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import csu_fast
+from csu_fast import ops
 from csu_fast.inference.denoiser import Denoiser
 from csu_fast.inference.kinds import Kind
 from csu_fast.inference.tiling import run_tiled
 from csu_fast.methods import METHODS
 from csu_fast.networks import NETWORKS
 from csu_fast.noise.models import NoiseModel
+from csu_fast.ops.precision import setting
 from csu_fast.training import step as step_module
 from csu_fast.training.feed import Feed, Layers
 from csu_fast.training.optimiser import Optimiser
@@ -52,7 +55,8 @@ def test_a_recorded_step_replays_with_new_draws_and_schedules(recipe):
     """A recording keeps only the tensor operations, as a CUDA graph does."""
     eager, recorded = make_step(CPU, **recipe), make_step(CPU, **recipe)
     eager(0.0, 0.0)
-    recorded._run = torch.no_grad()(make_fx(lambda: recorded.on_device())())
+    replay = torch.no_grad()(make_fx(lambda: recorded.on_device())())
+    recorded._run = lambda _: replay()
     for progress in 0.2, 0.6, 0.9:
         eager(progress, 1 - progress)
         recorded(progress, 1 - progress)
@@ -83,6 +87,21 @@ def test_the_cuda_graph_gives_what_plain_steps_give(method, scene, monkeypatch):
     graphed = csu_fast.train(scene[0], method=method, steps=20, device="cuda")
     monkeypatch.setattr(step_module, "_STEPS_BEFORE_CAPTURE", 100)
     assert same_weights(graphed, csu_fast.train(scene[0], method=method, steps=20, device="cuda"))
+
+
+def test_a_step_is_freed_without_the_collector():
+    step = make_step(CPU, method="nbr")
+    step(0.5, 1.0)
+    alive = weakref.ref(step)
+    del step
+    assert alive() is None
+
+
+def test_training_takes_a_callers_precision_and_autocast(scene):
+    ieee = setting(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    with ieee, torch.autocast("cpu"), ops.use_backend("reference"):
+        model = csu_fast.train(scene[0][:48, :48], steps=4, device="cpu")
+    assert model.noise
 
 
 def test_adam_is_pytorchs():

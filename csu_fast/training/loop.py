@@ -1,5 +1,6 @@
 """The training loop."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -15,6 +16,7 @@ from csu_fast import team
 from csu_fast.engine import accelerate
 from csu_fast.errors import InputError, TrainingError
 from csu_fast.inference.archive import Archive, read_archive
+from csu_fast.inference.devices import repeatable
 from csu_fast.inference.model import Model
 from csu_fast.networks import Network
 from csu_fast.networks.unet import UNet
@@ -85,11 +87,14 @@ class Training:
         self.budget.continue_from(saved.record["steps"], saved.record["seconds"])
 
     def run(self) -> Model:
-        cudnn = torch.backends.cudnn
         team.gather(None)  # everyone has read any checkpoint before the leader replaces it
         try:
             # Leaving inference mode also turns gradients on, whatever the caller had set.
-            with torch.inference_mode(False), cudnn.flags(cudnn.enabled, deterministic=True):
+            with (
+                torch.inference_mode(False),
+                torch.autocast(self.device.type, enabled=False),
+                repeatable(),
+            ):
                 networks, fusions = self._train_all()
         except KeyboardInterrupt:
             with whole_or_not_at_all():
@@ -157,9 +162,9 @@ class Training:
             end = round(position.stage_began + portion * (1 - position.stage_began), 9)
             if length < math.inf and self.budget.has_room_for(length, end):
                 lessons.read_ahead(number + 1)
-            step = self._step(stage, network, layers, lessons)
-            if self._run_steps(name, step, end, most_steps, (number + 1) * length):
-                break
+            with contextlib.closing(self._step(stage, network, layers, lessons)) as step:
+                if self._run_steps(name, step, end, most_steps, (number + 1) * length):
+                    break
         if not _is_finite(network):
             raise TrainingError(f"the {stage.name} diverged, so no model was made")
         if network.blind and not any(later.is_student for later in lessons.stages):

@@ -1,5 +1,6 @@
 """One training step. All that changes is in tensors, so a CUDA graph can replay it."""
 
+import operator
 from collections.abc import Callable
 
 import torch
@@ -53,14 +54,19 @@ class Step:
         self.progress, self.rate, self.loss_sum = (
             torch.zeros((), device=self.device) for _ in range(3)
         )
-        self._run = (
-            _Graphed(self.on_device, self.device) if self.device.type == "cuda" else self.on_device
-        )
+        # It holds no reference to the step. In a cycle, the collector could destroy its graph
+        # during a later capture, which fails that capture.
+        self._run = _Graphed(self.device) if self.device.type == "cuda" else operator.call
 
     def __call__(self, progress: float, rate: float) -> None:
         self.progress.fill_(progress)
         self.rate.fill_(rate)
-        self._run()
+        self._run(self.on_device)
+
+    def close(self) -> None:
+        """NCCL waits for ever, at exit, for a graph that holds one of its collectives."""
+        if isinstance(self._run, _Graphed):
+            self._run.graph.reset()
 
     def on_device(self) -> None:
         stage = self.stage
@@ -90,20 +96,23 @@ class Step:
 class _Graphed:
     """Runs a function a few times on a side stream, then captures it and replays that."""
 
-    def __init__(self, function: Callable[[], None], device: torch.device) -> None:
-        self._function, self._device, self._calls = function, device, 0
-        self._stream, self._graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._calls = device, 0
+        self._stream, self.graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
 
-    def __call__(self) -> None:
+    def __call__(self, function: Callable[[], None]) -> None:
         with torch.cuda.device(self._device):
             if self._calls < _STEPS_BEFORE_CAPTURE:
                 self._stream.wait_stream(torch.cuda.current_stream())
                 with torch.cuda.stream(self._stream):
-                    self._function()
+                    function()
                 torch.cuda.current_stream().wait_stream(self._stream)
             else:
                 if self._calls == _STEPS_BEFORE_CAPTURE:
-                    with torch.cuda.graph(self._graph, stream=self._stream):
-                        self._function()
-                self._graph.replay()
+                    # The caller's other threads may be using CUDA.
+                    with torch.cuda.graph(
+                        self.graph, stream=self._stream, capture_error_mode="thread_local"
+                    ):
+                        function()
+                self.graph.replay()
         self._calls += 1
