@@ -122,7 +122,7 @@ def overwrite_after_reading(x):
 
 
 HABITS = {
-    "branch on values": lambda x: x.relu() if x.mean() > 0 else -x,
+    "branch on values": lambda x: x.relu() if x[0].mean() > 0 else -x,
     "unknown layers": lambda x: F.group_norm(x.tanh(), 4).softmax(1),
     "view": lambda x: (x.view(len(x), -1) * 2).view(x.shape),
     "view after torch": lambda x: x.tanh().view(-1, 4).flip(1).view_as(x),

@@ -238,9 +238,7 @@ Division divide(const Kernels& kernels, int threads) {
     rows = std::max<int64_t>(rows, layer.height);
     columns = std::max<int64_t>(columns, layer.width);
   }
-  const int halves =
-      threads / groups % 2 == 0 && rows >= kRowsToHalve ? 2
-                                                                                             : 1;
+  const int halves = threads / groups % 2 == 0 && rows >= kRowsToHalve ? 2 : 1;
   const int members = threads / groups / halves;
   return {groups, halves, members > 1 && columns >= kColumnsEach * members};
 }
