@@ -37,6 +37,7 @@ def test_tiles_shrink_to_the_free_memory(model, monkeypatch):
     result = tiling.run_tiled(lambda x: areas.append(x.numel()) or x, image, network, image.device)
     assert torch.equal(result, image)
     assert 80**2 < max(areas) <= 100**2
+    assert len(set(areas)) == 1  # so one plan serves them all
 
 
 def test_flips_improve_the_result(model, scene):

@@ -55,7 +55,7 @@ def run_tiled(
 ) -> Tensor:
     """Applies `function`, which has the geometry of `denoiser`, to tiles of `images` on `device`.
 
-    `tile` is the side of the part that each pass keeps; by default, what fits in memory. If the
+    `tile` is the side of the part that an inner pass keeps; by default, what fits in memory. If the
     device runs out all the same, it starts again with less at a time.
     """
     height, width = images.shape[2:]
@@ -67,8 +67,7 @@ def run_tiled(
         fitting = (
             longest if images[0, 0].numel() <= pixels else max(math.isqrt(pixels) - 2 * halo, halo)
         )
-        side = longest if halo >= longest else tile or fitting
-        spans = [list(_spans(length, side, halo, alignment)) for length in images.shape[2:]]
+        spans = [list(_spans(side, tile or fitting, halo, alignment)) for side in images.shape[2:]]
         try:
             return _run(function, images, denoiser, spans, pixels, device)[:, :, :height, :width]
         except torch.OutOfMemoryError:
@@ -85,14 +84,9 @@ def _run(
     pixels: int,
     device: torch.device,
 ) -> Tensor:
-    def shape(tile: tuple[int, _Span, _Span]) -> tuple[int, int]:
-        return tile[1].length, tile[2].length
-
-    tiles = sorted(itertools.product(range(len(images)), spans[0], spans[1]), key=shape)
-    batches = []
-    for sides, alike in itertools.groupby(tiles, shape):
-        while batch := list(itertools.islice(alike, max(pixels // math.prod(sides), 1))):
-            batches.append(batch)
+    tiles = list(itertools.product(range(len(images)), spans[0], spans[1]))
+    count = max(pixels // math.prod(along[0].length for along in spans), 1)
+    batches = [tiles[start : start + count] for start in range(0, len(tiles), count)]
     inputs = (torch.stack([images[n, :, y.read, x.read] for n, y, x in batch]) for batch in batches)
     result = images.new_empty(len(images), denoiser.channels, *images.shape[2:])
     for batch, outputs in zip(batches, through_device(function, inputs, device), strict=True):
@@ -102,8 +96,14 @@ def _run(
 
 
 def _spans(length: int, tile: int, halo: int, alignment: int) -> Iterator[_Span]:
-    step = round_up(math.ceil(length / math.ceil(length / tile)), alignment)
-    for start in range(0, length, step):
-        stop, first = min(start + step, length), max(start - halo, 0)
-        read = slice(first, min(stop + halo, length))
+    """All read the same length, since the engine makes a plan for each shape."""
+    inner = length - 2 * halo
+    if inner <= tile:
+        yield _Span(*[slice(0, length)] * 3)
+        return
+    step = round_up(math.ceil(inner / math.ceil(inner / tile)), alignment)
+    cuts = [0, *range(halo + step, length - halo, step), length]
+    for start, stop in itertools.pairwise(cuts):
+        first = min(max(start - halo, 0), inner - step)
+        read = slice(first, first + step + 2 * halo)
         yield _Span(read, slice(start, stop), slice(start - first, stop - first))
