@@ -49,10 +49,14 @@ class MrcFile(ImageFile):
         self.series = [self._series_of(self._array, axes or stated)]
 
     def _has_unsigned_bytes(self) -> bool:
-        """The standard's bytes are signed. IMOD's are not, unless a flag says so."""
+        """The standard's bytes are signed. IMOD's are not, unless a flag says so, and other
+        programs show by their maximum that theirs are not.
+        """
         layout = f"{self._byte_order}ii"
         stamp, flags = struct.unpack_from(layout, self._header.tobytes(), _IMOD_STAMP_OFFSET)
-        return self._header.mode == 0 and stamp == _IMOD_STAMP and not flags & 1
+        header = self._header
+        is_past_signed = 0 <= header.dmin <= header.dmax and 127 < header.dmax <= 255
+        return header.mode == 0 and (not flags & 1 if stamp == _IMOD_STAMP else is_past_signed)
 
     def write(self, target: Path, results: Sequence[Result]) -> None:
         (series,), (result,), header = self.series, results, self._header.copy()

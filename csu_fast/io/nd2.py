@@ -42,6 +42,8 @@ class Nd2File(ConvertedFile):
             self._mapped_bytes = 0
         frame = self._nd2.read_frame(self._frame_number(start)).copy()
         self._mapped_bytes += frame.nbytes
+        if self._nd2.is_rgb and not self._nd2.is_legacy:  # stored as BGR, and handed on so
+            frame[..., :3] = frame[..., 2::-1]
         return frame
 
     def _calibration(self) -> dict[str, Any]:

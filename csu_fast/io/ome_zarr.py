@@ -1,5 +1,6 @@
 """OME-Zarr 0.1 to 0.5: an image, a collection or a plate. Also a bare Zarr array."""
 
+import dataclasses
 import math
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,7 +37,9 @@ def _letter(axis: str | dict[str, str]) -> str:
 def _images(node: Any) -> Iterator[_Image]:
     """Labels lie inside an image's group, so they are never reached."""
     if isinstance(node, zarr.Array):
-        yield _Image(None, [node])
+        names = getattr(node.metadata, "dimension_names", None) or ()
+        axes = "".join(_letter(name or "") for name in names)
+        yield _Image(axes if axes.endswith("YX") else None, [node])
     elif multiscales := node.attrs.get("ome", node.attrs).get("multiscales"):
         first = multiscales[0]
         paths = [dataset["path"] for scales in multiscales for dataset in scales["datasets"]]
@@ -50,12 +53,25 @@ def _images(node: Any) -> Iterator[_Image]:
                 yield from _images(group)
 
 
+def _as_laid_out(array: Any, root: Path) -> Any:
+    """Early writers nested the chunks without saying so, and Zarr would read them all as empty."""
+    if array.metadata.zarr_format == 3 or array.metadata.dimension_separator == "/":
+        return array
+    if not any(member.is_dir() for member in (root / array.path).glob("[0-9]*")):
+        return array
+    nested = dataclasses.replace(array.metadata, dimension_separator="/")
+    return zarr.Array(zarr.AsyncArray(nested, array.store_path))
+
+
 class ZarrFolder(ImageFile):
     """The result is a copy of the folder, with new arrays in place of the images."""
 
     def __init__(self, path: Path, axes: str | None) -> None:
         super().__init__(path, axes)
-        self._images = list(_images(zarr.open(path, mode="r", use_consolidated=False)))
+        self._images = [
+            _Image(stated, [_as_laid_out(level, path) for level in levels])
+            for stated, levels in _images(zarr.open(path, mode="r", use_consolidated=False))
+        ]
         if not self._images:
             raise InputError(path, "holds no OME-Zarr image")
         self.series = [
@@ -83,8 +99,8 @@ class ZarrFolder(ImageFile):
         return ChunkedArray(array.shape, dtype, chunks, self._cache.keeping(decode, array.path))
 
     def write(self, target: Path, results: Sequence[Result]) -> None:
-        replaced = {self.path / level.path for image in self._images for level in image.levels}
-        _copy(self.path, target, replaced)
+        replaced = {Path(level.path) for image in self._images for level in image.levels}
+        _copy(self.path, target, {self.path / level for level in replaced})
         for image, series, result in zip(self._images, self.series, results, strict=True):
             rows_axis = min(map(series.axes.index, "YX"))
             full, *lower = (
@@ -96,9 +112,17 @@ class ZarrFolder(ImageFile):
         if (xml := target / _OME_XML).exists():
             dtypes = [result.dtype for result in results]
             xml.write_text(ome.retyped(xml.read_text("utf-8"), dtypes), "utf-8")
-        root = zarr.open(target, mode="r")
-        if isinstance(root, zarr.Group) and root.metadata.consolidated_metadata is not None:
-            zarr.consolidate_metadata(target)  # its copy of the arrays' metadata is stale
+        # Any group above a new array may hold a stale copy of its metadata. The deepest go first.
+        groups = {group for level in replaced for group in level.parents}
+        for group in sorted(groups, reverse=True):
+            if _is_consolidated(target / group):
+                zarr.consolidate_metadata(target / group)
+
+
+def _is_consolidated(folder: Path) -> bool:
+    if (folder / "zarr.json").exists():
+        return zarr.open_group(folder, mode="r").metadata.consolidated_metadata is not None
+    return (folder / ".zmetadata").exists()
 
 
 def _cached_chunks(array: Any) -> Index:

@@ -4,6 +4,7 @@ import json
 import struct
 import sys
 import zlib
+from unittest import mock
 
 import mrcfile
 import numpy as np
@@ -68,6 +69,13 @@ def test_imods_bytes_are_unsigned(tmp_path):
     assert np.array_equal(pixels(tmp_path / "a.rec")[0], noise(20, 30))
 
 
+def test_bytes_whose_stated_maximum_is_past_127_are_unsigned(tmp_path):
+    image = noise(20, 30, dtype="u1")
+    with mrcfile.new(tmp_path / "a.mrc", image.view("i1")) as mrc:
+        mrc.header.dmin, mrc.header.dmax = image.min(), image.max()
+    assert np.array_equal(pixels(tmp_path / "a.mrc")[0], image)
+
+
 def add_ome_image(group, image):
     axes = [{"name": "ch", "type": "channel"}, *({"name": n, "type": "space"} for n in "zyx")]
     levels = [
@@ -100,6 +108,31 @@ def test_a_zarr_plate_keeps_its_images_levels_and_labels(version, dtype, either_
         assert np.array_equal(result[name]["s0"][:], image // 2)
         assert np.array_equal(result[name]["s1"][:], means if dtype else np.rint(means))
     assert np.array_equal(result["A/1/0/labels/cells/s0"][:], image)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_inner_groups_consolidated_metadata_is_renewed(version, tmp_path):
+    root = zarr.open_group(tmp_path / "a.zarr", zarr_format=version)
+    add_ome_image(root.require_group("0"), image := noise(2, 4, 20, 30))
+    zarr.consolidate_metadata(tmp_path / "a.zarr" / "0")
+    result = zarr.open_group(halved(tmp_path / "a.zarr", "f4") / "0", mode="r")
+    assert np.array_equal(result["s0"][:], image // 2)
+
+
+def test_nested_chunks_are_found_though_the_header_is_silent(tmp_path):
+    nested = {"zarr_format": 2, "chunk_key_encoding": {"name": "v2", "separator": "/"}}
+    zarr.create_array(tmp_path / "a.zarr", data=noise(5, 9, 9), **nested)
+    stated = json.loads((header := tmp_path / "a.zarr" / ".zarray").read_text())
+    del stated["dimension_separator"]
+    header.write_text(json.dumps(stated))
+    assert np.array_equal(zarr.load(halved(tmp_path / "a.zarr")), noise(5, 9, 9) // 2)
+
+
+def test_a_bare_zarr_arrays_dimension_names_are_its_axes(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", data=noise(2, 9, 9), dimension_names=["c", "y", "x"])
+    with open_image(tmp_path / "a.zarr") as file:
+        assert file.series[0].axes == "CYX"
 
 
 def test_a_zarr_folder_is_one_image_to_the_commands(cli, model, model_file, tmp_path):
@@ -153,6 +186,16 @@ def test_czi_colour_comes_as_rgb_beside_grey(tmp_path):
         file.write(colour[..., ::-1].copy(), plane={"C": 0})
         file.write(noise(20, 30, 1), plane={"C": 1})
     np.testing.assert_equal(pixels(halved(tmp_path / "a.czi")), [colour // 2, noise(20, 30) // 2])
+
+
+def test_nd2_colour_comes_as_rgb(tmp_path, monkeypatch):
+    colour = noise(20, 30, 3, dtype="u1")
+    stated = {"sizes": {"Y": 20, "X": 30, "S": 3}, "dtype": colour.dtype}
+    file = mock.Mock(is_rgb=True, is_legacy=False, read_frame=lambda _: colour[..., ::-1], **stated)
+    monkeypatch.setitem(sys.modules, "nd2", mock.Mock(ND2File=lambda _: file))
+    monkeypatch.setattr("csu_fast.io.nd2.Nd2File._calibration", lambda _: {})
+    (tmp_path / "a.nd2").write_bytes(b"data")
+    assert np.array_equal(pixels(tmp_path / "a.nd2")[0], colour)
 
 
 def save_lif(path):
