@@ -16,7 +16,7 @@ from csu_fast.io.image_file import ImageFile, Result, with_suffix_added
 from csu_fast.io.lazy import ChunkedArray
 from csu_fast.io.series import Index, check_size
 from csu_fast.io.streams import runs_of
-from csu_fast.io.tiff_writer import CLASSIC_TIFF_BYTES
+from csu_fast.io.tiff_writer import needs_bigtiff
 
 _OME_AXES = set("TZCYXS")
 
@@ -64,10 +64,14 @@ class ConvertedFile(ImageFile):
     def write(self, target: Path, results: Sequence[Result]) -> None:
         contents = list(zip(self.series, results, self._described, strict=True))
         xml = ome.describe([ome.Image(a, s.shape, r.dtype, m) for s, r, (a, m) in contents])
-        size = sum(
-            math.prod(series.shape) * result.dtype.itemsize for series, result, _ in contents
+        is_large = needs_bigtiff(
+            (
+                math.prod(s.shape[: s.lead_ndim]),
+                math.prod(s.shape[s.lead_ndim :]) * r.dtype.itemsize,
+            )
+            for s, r, _ in contents
         )
-        with tifffile.TiffWriter(target, bigtiff=size > CLASSIC_TIFF_BYTES, ome=False) as writer:
+        with tifffile.TiffWriter(target, bigtiff=is_large, ome=False) as writer:
             for number, (series, result, (axes, _)) in enumerate(contents):
                 writer.write(
                     (run.tobytes() for run in runs_of(series, result, target.parent)),

@@ -17,9 +17,10 @@ from csu_fast.io.series import Series
 from csu_fast.io.streams import runs_of
 from csu_fast.io.tiff_damage import refusing_damage
 from csu_fast.io.tiff_description import Description, describe_results, is_preview
-from csu_fast.io.tiff_pixels import TiffPixels
+from csu_fast.io.tiff_pixels import TiffPixels, page_count
 from csu_fast.io.tiff_writer import Contents, write_like
 
+_MOST_PAGES_COMPARED = 1000
 _INTENSITIES = (
     PHOTOMETRIC.MINISBLACK,
     PHOTOMETRIC.MINISWHITE,
@@ -51,6 +52,12 @@ def _pyramids(stored: TiffPageSeries) -> list[list[TiffPageSeries]]:
     return [stored.levels]
 
 
+def _may_differ_unseen(tiff: tifffile.TiffFile) -> bool:
+    """tifffile takes a plain file's pages to be alike if a few are. A long stack's may pass so."""
+    kinds = [stored.kind for stored in tiff.series]
+    return kinds == ["uniform"] and 2 < len(tiff.pages) <= _MOST_PAGES_COMPARED
+
+
 def _alpha_samples(page: TiffPage) -> int:
     """From the first alpha on. RGB's fourth sample is alpha even where the tag is missing."""
     extra = page.extrasamples
@@ -68,10 +75,14 @@ class TiffFile(ImageFile):
         with contextlib.ExitStack() as opened:
             with refusing_damage(path):
                 self._tiff = opened.enter_context(self._open())
+                if _may_differ_unseen(self._tiff):
+                    self._tiff.close()
+                    self._tiff = opened.enter_context(tifffile.TiffFile(path, is_uniform=False))
                 self._levels = [levels for one in self._tiff.series for levels in _pyramids(one)]
                 self._stored = [levels[0] for levels in self._levels]
                 self._pixels = [TiffPixels(path, one, self._cache) for one in self._stored]
                 self._check_whole()
+                self.left_out = self._unlisted_pages()
                 # Metadata that cannot be carried over should show now, not after the training.
                 self._descriptions([stored.dtype for stored in self._stored])
                 self._denoised = self._intensity_images()
@@ -99,6 +110,14 @@ class TiffFile(ImageFile):
             if found < stated:
                 raise InputError(self.path, f"is cut short: it has {found} of its {stated} planes")
 
+    def _unlisted_pages(self) -> tuple[str, ...]:
+        if self._stored[0].kind not in ("imagej", "ome"):
+            return ()
+        levels = (level for levels in self._levels for level in levels)
+        listed = sum(page_count(level) for level in levels if not level.keyframe.is_subifd)
+        others = len(self._tiff.pages) - listed
+        return (f"{others} pages that its metadata does not list",) if others > 0 else ()
+
     def _descriptions(self, dtypes: Sequence[np.dtype]) -> list[Description]:
         return describe_results(self._tiff, self._stored, dtypes, self._always_ome)
 
@@ -112,9 +131,12 @@ class TiffFile(ImageFile):
 
     def _series(self, number: int, axes: str | None) -> Series:
         stored = self._stored[number]
-        # Of a bare array, tifffile's tags take any 3 or 4 frames for colour.
+        # Of a bare array, tifffile's tags take any 3 or 4 frames for colour. Other counts of
+        # samples were asked for.
         is_bare = (
-            stored.kind == "shaped" and "axes" not in (self._tiff.shaped_metadata or [])[number]
+            stored.kind == "shaped"
+            and "axes" not in (self._tiff.shaped_metadata or [])[number]
+            and stored.keyframe.samplesperpixel in (1, 3, 4)
         )
         part = number if self._denoised[1:] else None
         series = self._series_of(

@@ -9,6 +9,7 @@ import tifffile
 from tifffile import TiffPageSeries
 
 from csu_fast.io import ome
+from csu_fast.io.tiff_pixels import page_count
 from csu_fast.io.tiff_vendors import has_own_calibration, vendor_calibration
 
 _IMAGEJ_LAYOUT_KEYS = ("ImageJ", "images", "channels", "slices", "frames")
@@ -37,7 +38,7 @@ def describe_results(
 ) -> list[Description]:
     first = series[0]
     if first.kind == "ome":
-        counts = [stored.size // stored.keyframe.size for stored in series]
+        counts = list(map(page_count, series))
         folder = Path(source.filehandle.dirname)
         xml = ome.repointed(source.ome_metadata or "", folder, counts, dtypes)
     elif as_ome or has_own_calibration(first.kind):

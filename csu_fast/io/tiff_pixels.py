@@ -1,5 +1,6 @@
 """The pixels of a TIFF series as a lazy array, which decodes only the strips or tiles asked for."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,11 +9,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tifffile import TiffFrame, TiffPage, TiffPageSeries
+from tifffile import COMPRESSION, TiffFrame, TiffPage, TiffPageSeries
 
 from csu_fast.errors import InputError
 from csu_fast.io.lazy import ChunkCache, ChunkedArray, MappedArray
-from csu_fast.io.series import Index, check_size
+from csu_fast.io.series import BAND_VALUES, Index, check_size
 from csu_fast.io.tiff_damage import refusing_damage
 
 _LEAST_CHUNK_VALUES = 2**18  # thin strips are decoded several at a time
@@ -60,11 +61,41 @@ def _grid(shape: Index, chunks: Index) -> Index:
     return tuple(math.ceil(size / chunk) for size, chunk in zip(shape, chunks, strict=True))
 
 
+def page_count(stored: TiffPageSeries) -> int:
+    return stored.size // stored.keyframe.size
+
+
+def _segment_shape(key: TiffPage) -> Index:
+    if key.is_tiled:
+        return 1, key.tiledepth, key.tilelength, key.tilewidth, key.shaped[4]
+    return 1, 1, key.rowsperstrip, key.imagewidth, key.shaped[4]
+
+
+def _is_one_large_raw_strip(key: TiffPage) -> bool:
+    """It cannot be mapped if its values are packed, but its rows still start on whole bytes."""
+    is_raw = key.compression == COMPRESSION.NONE and isinstance(key.bitspersample, int)
+    is_large = key.size > BAND_VALUES and not key.is_subsampled
+    return is_raw and is_large and key.rowsperstrip == key.imagelength
+
+
+def _cut_up(key: TiffPage, segments: NDArray) -> tuple[TiffPage, NDArray]:
+    """A page of one uncompressed strip for each layer, as if they were many thin ones."""
+    *_, height, width, samples = key.shaped
+    thin = copy.copy(key)
+    vars(thin).pop("decode", None)  # cached, with the old strips' shape
+    thin.rowsperstrip = math.ceil(_LEAST_CHUNK_VALUES / (width * samples))
+    row_bytes = math.ceil(width * samples * key.bitspersample / 8)
+    edges = row_bytes * np.append(np.arange(0, height, thin.rowsperstrip), height)
+    offsets = segments[:, :1] + edges[:-1]
+    return thin, np.stack(np.broadcast_arrays(offsets, np.diff(edges)), axis=-1).reshape(-1, 2)
+
+
 class TiffPixels:
     """Checks that every page is there. It then needs no open file, so threads can share it."""
 
     def __init__(self, name: Path, stored: TiffPageSeries, cache: ChunkCache) -> None:
         self.shape, self.dtype = stored.shape, stored.dtype
+        self._transform = stored.transform  # from the pages' values to the series'
         self._name, self._cache = name, cache
         self.files: dict[str, Path] = {}  # those that hold its pages
         shaped = stored.keyframe.shaped
@@ -73,7 +104,7 @@ class TiffPixels:
             self._whole: Any = self._mapped(stored.keyframe, stored.dataoffset, stored.shape)
             return
         self._pages = [None if page is None else self._located(page) for page in stored]
-        count = stored.size // stored.keyframe.size
+        count = page_count(stored)
         if missing := count - sum(page is not None for page in self._pages[:count]):
             raise InputError(
                 name, f"{missing} of its {count} planes are missing; is it part of a set?"
@@ -91,7 +122,8 @@ class TiffPixels:
         self._whole = ChunkedArray(self.shape, self.dtype, chunks, self._page_at)
 
     def __getitem__(self, index: Any) -> NDArray:
-        return self._whole[index]
+        pixels = self._whole[index]
+        return pixels if self._transform is None else self._transform(pixels)
 
     def _file_of(self, page: TiffPage | TiffFrame, end: int) -> Path:
         handle = page.parent.filehandle
@@ -102,7 +134,8 @@ class TiffPixels:
         return self.files[handle.path]
 
     def _mapped(self, page: TiffPage | TiffFrame, offset: int, shape: Index) -> MappedArray:
-        dtype = self.dtype.newbyteorder(page.parent.byteorder)
+        assert page.dtype is not None
+        dtype = page.dtype.newbyteorder(page.parent.byteorder)
         end = offset + math.prod(shape) * dtype.itemsize
         return MappedArray(self._file_of(page, end), offset, shape, dtype)
 
@@ -111,17 +144,13 @@ class TiffPixels:
         assert key is not None
         if key.is_final:
             return self._mapped(page, page.dataoffsets[0], key.shaped)
-        segment = (
-            (key.tiledepth, key.tilelength, key.tilewidth)
-            if key.is_tiled
-            else (1, key.rowsperstrip, key.imagewidth)
-        )
-        segment_shape = 1, *segment, key.shaped[4]
-        check_size(self._name, segment_shape)
-        count = math.prod(_grid(key.shaped, segment_shape))
+        count = math.prod(_grid(key.shaped, _segment_shape(key)))
         if min(len(page.dataoffsets), len(page.databytecounts)) < count:
             raise InputError(self._name, f"has too few strips or tiles for shape {key.shape}")
         segments = np.array([page.dataoffsets[:count], page.databytecounts[:count]], np.int64).T
+        if _is_one_large_raw_strip(key) and segments.all():
+            key, segments = _cut_up(key, segments)
+        check_size(self._name, segment_shape := _segment_shape(key))
         return _EncodedPage(
             self._file_of(page, segments.sum(axis=1).max()),
             segments,

@@ -17,6 +17,7 @@ from csu_fast.io.lazy import MappedArray
 from csu_fast.io.pyramid import reduced_runs
 from csu_fast.io.streams import strips
 from csu_fast.io.tiff_description import Description
+from csu_fast.io.tiff_pixels import page_count
 
 CLASSIC_TIFF_BYTES = 2**32 - 2**28  # leaves room for the tags
 _STRIP_VALUES = 2**17
@@ -37,11 +38,22 @@ class Contents(NamedTuple):
     description: Description
 
 
+def needs_bigtiff(series: Iterable[tuple[int, int]]) -> bool:
+    """From the number of pages in each, and the bytes in a page."""
+    return sum(pages * (size + 256) for pages, size in series) > CLASSIC_TIFF_BYTES
+
+
+def _padded_size(page: TiffPage) -> int:
+    return math.prod(page.chunked) * math.prod(page.chunks) if page.is_tiled else page.size
+
+
 def write_like(target: Path, contents: Sequence[Contents], byteorder: Any) -> None:
     first = contents[0]
-    size = sum(level.size * one.dtype.itemsize for one in contents for level in one.levels)
-    pages = sum(level.size // level.keyframe.size for one in contents for level in one.levels)
-    is_large = size + 256 * pages > CLASSIC_TIFF_BYTES
+    is_large = needs_bigtiff(
+        (page_count(level), _padded_size(level.keyframe) * one.dtype.itemsize)
+        for one in contents
+        for level in one.levels
+    )
     # ImageJ reads no BigTIFF. It finds a large stack's planes behind its one directory.
     page_bytes = first.levels[0].keyframe.size * first.dtype.itemsize
     truncate = is_large and first.description.is_imagej and page_bytes < CLASSIC_TIFF_BYTES
@@ -104,7 +116,7 @@ def _write_level(
         options |= {"compression": "zlib", "compressionargs": {"level": 1}}
     segments: Iterator[Any]
     if dtype.kind == "b":  # tifffile packs the bits of whole pages
-        pages = strips(runs, (stored.size // page.size, *page.shaped), 0, 1)
+        pages = strips(runs, (page_count(stored), *page.shaped), 0, 1)
         segments = (pixels for _, pixels in pages)
     elif page.is_tiled and depth == 1 and not is_imagej:
         rows, columns = (16 * math.ceil(n / 16) for n in (page.tilelength, page.tilewidth))
@@ -159,7 +171,7 @@ def _page_options(stored: TiffPageSeries, dtype: np.dtype, is_imagej: bool) -> d
         options["colormap"] = np.pad(page.colormap, [(0, 0), (0, entries - page.colormap.shape[1])])
     else:
         kept += ["ColorMap"]  # ImageJ shows any grey type through it
-    options["extratags"] = [page.tags[name].astuple() for name in kept if name in page.tags]
+    options["extratags"] = [tag.astuple() for tag in page.tags if tag.name in kept]
     if stored.kind == "lsm" and page.samplesperpixel > 1 and "S" not in stored.axes:
         options["photometric"] = PHOTOMETRIC.MINISBLACK  # its channels become pages of their own
     elif page.samplesperpixel > 1:

@@ -8,6 +8,7 @@ import pytest
 import tifffile
 
 from csu_fast import InputError
+from csu_fast.io import series
 from csu_fast.io.formats import open_image
 from tests.io.files import assert_alike, channel_names, halved, noise, ome_pixels, pixels
 
@@ -250,3 +251,58 @@ def test_a_header_that_claims_too_much_is_refused(side, layout, tmp_path):
             tiff.pages[0].tags[name].overwrite(side)
     with pytest.raises(InputError, match=r"huge\.tif: .*(limit|cut short|too few)"):
         open_image(tmp_path / "huge.tif")
+
+
+@pytest.mark.parametrize("odd", [{"compression": "zlib"}, {"data": noise(20, 30, dtype="f4")}])
+def test_one_unlike_page_among_many_is_read_as_it_is(odd, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        for number in range(12):
+            writer.write(**{"data": noise(20, 30)} | (odd if number == 4 else {}), metadata=None)
+    planes = [plane for one in pixels(tmp_path / "a.tif") for plane in one.reshape(-1, 20, 30)]
+    assert np.array_equal(np.floor(planes), [noise(20, 30)] * 12)
+
+
+@pytest.mark.parametrize("kind", ["ome", "imagej"])
+def test_pages_that_the_metadata_does_not_list_are_named(kind, tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", noise(5, 20, 30), **{kind: True})
+    with open_image(path) as file:
+        assert file.left_out == ()
+    tifffile.imwrite(path, noise(2, 20, 30), append="force", metadata=None)
+    with open_image(path) as file:
+        assert file.left_out == ("2 pages that its metadata does not list",)
+
+
+def test_a_bare_array_keeps_the_samples_that_were_asked_for(tmp_path):
+    grey = {"photometric": "minisblack", "planarconfig": "contig"}
+    tifffile.imwrite(tmp_path / "bands.tif", noise(20, 30, 5), **grey)
+    tifffile.imwrite(tmp_path / "alpha.tif", noise(20, 30, 2), extrasamples=["unassalpha"], **grey)
+    for name, groups in ("bands.tif", 5), ("alpha.tif", 1):
+        with open_image(tmp_path / name) as file:
+            assert file.series[0].layout == (1, groups, 1, 20, 30)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_a_gel_scan_is_read_on_its_linear_scale(compression, tmp_path):
+    tags = [(33445, 4, 1, 2, True), (33446, 5, 1, (1, 4), True)]  # square roots, and a scale
+    options = {"extratags": tags, "compression": compression, "metadata": None}
+    tifffile.imwrite(tmp_path / "a.tif", noise(20, 30), **options)
+    assert np.array_equal(tifffile.imread(halved(tmp_path / "a.tif")), noise(20, 30) ** 2.0 // 8)
+
+
+@pytest.mark.parametrize("layout", [{}, PLANAR])
+def test_one_strip_of_packed_values_is_not_decoded_whole(layout, tmp_path, monkeypatch):
+    image = noise(3, 40, 51)
+    tifffile.imwrite(
+        tmp_path / "a.tif", image, bitspersample=12, **{"photometric": "minisblack"} | layout
+    )
+    monkeypatch.setattr("csu_fast.io.tiff_pixels.BAND_VALUES", 500)
+    monkeypatch.setattr("csu_fast.io.tiff_pixels._LEAST_CHUNK_VALUES", 350)
+    monkeypatch.setitem(series._LIMITS, "a piece that is read whole", 9)
+    assert np.array_equal(pixels(tmp_path / "a.tif")[0], image)
+
+
+def test_the_padding_of_tiles_counts_towards_a_bigtiff(tmp_path, monkeypatch):
+    monkeypatch.setattr("csu_fast.io.tiff_writer.CLASSIC_TIFF_BYTES", 5000)
+    tifffile.imwrite(tmp_path / "a.tif", noise(33, 33), tile=(32, 32))
+    with tifffile.TiffFile(halved(tmp_path / "a.tif")) as result:
+        assert result.is_bigtiff
