@@ -6,6 +6,7 @@ At full scale it needs 11 GB of disk. It exits with status 1 if a target is miss
 """
 
 import argparse
+import contextlib
 import functools
 import math
 import os
@@ -13,9 +14,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
+import psutil
 import tifffile
 
 MOST_BYTES = 1.5e9
@@ -65,14 +68,21 @@ JOBS = {
 
 
 def peak_bytes(*arguments):
-    """Of the whole command, in a process of its own."""
+    """Of the whole command, in a process of its own, with what its workers add."""
     command = [sys.executable, "-m", "csu_fast", "denoise", *map(str, arguments)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        messages = process.stderr.read()
+    with (
+        psutil.Popen(command, stderr=subprocess.PIPE, text=True) as process,
+        ThreadPoolExecutor(1) as reader,
+    ):
+        messages, together = reader.submit(process.stderr.read), 0
+        while wait([messages], timeout=0.2).not_done:
+            with contextlib.suppress(psutil.Error):  # a process that has just ended
+                added = sum(worker.memory_full_info().uss for worker in process.children())
+                together = max(together, process.memory_info().rss + added)
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(messages)
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        sys.exit(messages.result())
+    return max(together, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
 def seconds_from_files(folder, output, model_file, device):

@@ -1,16 +1,20 @@
 """After a kill, a full disk or Ctrl-C, the same command finishes the job."""
 
 import errno
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 import tifffile
+import torch
 
 import csu_fast
+from csu_fast.cli.workers import in_workers
 from csu_fast.io.image_file import replacing
 from csu_fast.io.ledger import Ledger
 from csu_fast.io.partials import clear_partials
@@ -71,11 +75,11 @@ def partials(out):
     return list(out.rglob(".*"))
 
 
-def assert_finished(folder, out, model):
+def assert_finished(folder, out, model, within=0):
     assert not partials(out)
     for path in folder.rglob("*.tif"):
         result = tifffile.imread(out / path.relative_to(folder))
-        assert np.array_equal(result, model.predict(tifffile.imread(path)))
+        np.testing.assert_allclose(result, model.predict(tifffile.imread(path)), 0, within)
 
 
 def test_kills_in_training_and_in_writing_lose_nothing(cli, folder, out):
@@ -130,6 +134,80 @@ def test_a_full_disk_stops_the_job_and_another_fault_only_its_file(
     assert cli(*call).exit_code == 0
     assert before.items() < results(out).items()
     assert_finished(folder, out, model)
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    """Has two of them take even these few files."""
+    if sys.platform != "linux":
+        pytest.skip("workers are for Linux")
+    monkeypatch.setattr("csu_fast.cli.workers._LEAST_FILES_EACH", 1)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_workers_do_the_small_files_and_name_the_bad(
+    workers, cli, call, folder, out, model, monkeypatch
+):
+    monkeypatch.setattr("csu_fast.cli.making._FEW_VALUES", 5 * 64 * 64)
+    tifffile.imwrite(folder / "large.tif", np.tile(tifffile.imread(folder / "a.tif"), 2))
+    (folder / "bad.png").write_text("no image")
+    run = cli(*call, "--device", "cpu")
+    assert (run.exit_code, run.stderr.count("bad.png"), "Wrote 4 " in run.stderr) == (1, 1, True)
+    assert len(list(out.rglob("*.jsonl"))) > 1  # a journal for each process that wrote
+    assert_finished(folder, out, model, within=1)  # one thread may round otherwise than two
+    assert "Kept 4 " in cli(*call).stderr
+
+
+@pytest.mark.parametrize("fault", ["disk is full", "cannot be made", "killed", "Interrupted"])
+def test_a_fault_in_a_worker_is_told_and_the_job_can_be_finished(
+    fault, workers, cli, call, folder, out, model, monkeypatch
+):
+    write, parent = TiffFile.write, os.getpid()
+
+    def failing(file, target, contents):
+        write(file, target, contents)
+        assert os.getpid() != parent
+        if file.path.name != "b.tif":
+            return
+        if fault == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "Interrupted":  # as a terminal does
+            os.kill(parent, signal.SIGINT)
+            os.kill(os.getpid(), signal.SIGINT)
+            return
+        raise OSError(errno.ENOSPC if fault == "disk is full" else errno.EIO, "a fault")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(TiffFile, "write", failing)
+        run = cli(*call, "--device", "cpu")
+    assert run.exit_code == (130 if fault == "Interrupted" else 1)
+    assert fault in run.stderr
+    assert ("b.tif" in results(out)) == (fault == "Interrupted")
+    assert bool(partials(out)) == (fault == "killed")
+    assert not multiprocessing.active_children()
+    assert cli(*call).exit_code == 0
+    assert_finished(folder, out, model, within=1)
+
+
+def test_workers_die_with_their_parent(workers):
+    def hang(_):
+        os.kill(os.getppid(), signal.SIGKILL)
+        yield time.sleep(20)
+
+    def parent():
+        with in_workers(hang, [0], 2) as outcomes:
+            list(outcomes)
+
+    # The pipe ends only when every process that inherited it has.
+    hear, held = multiprocessing.Pipe(duplex=False)
+    (process := multiprocessing.get_context("fork").Process(target=parent)).start()
+    held.close()
+    assert hear.poll(15)
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
 
 
 def test_only_this_inputs_result_counts_as_done(cli, call, folder, out, model):

@@ -10,7 +10,7 @@ from typing import Any
 
 from csu_fast import __version__, team
 from csu_fast.cli.job import Job, Request, check_writable, checking_the_call, find_inputs
-from csu_fast.cli.pipeline import Pipeline
+from csu_fast.cli.making import make_results
 from csu_fast.cli.plan import Task, check_destinations, plan_tasks
 from csu_fast.cli.samples import samples_of
 from csu_fast.errors import InputError
@@ -90,31 +90,13 @@ def denoise_files(
         return job.exit_status
     denoiser = denoiser or _learn(job, planned, extras, logs, overwrite)
 
-    written = _make(job, denoiser, ledger, tasks)
+    written = make_results(job, denoiser, ledger, tasks, surveyed.values())
     results = [task for task in written if task.options.output == "result"]
     count, failures = map(sum, zip(*team.gather((len(results), len(job.failures))), strict=True))
     job.say(f"Wrote {count} results to {output}" + (f"; {failures} failed." if failures else "."))
     if results and team.leads():
         _report(job, denoiser, results, extras / "report.html")
     return job.exit_status
-
-
-def _make(job: Job, model: Model, ledger: Ledger, tasks: list[Task]) -> list[Task]:
-    """This process's part of them. Returns those that it wrote."""
-    shares_blocks = len({task.path for task in tasks}) < team.size()
-    tasks = tasks if shares_blocks else team.share(tasks)
-    total = sum(one.pixels * one.plane_shape[0] for task in tasks for one in task.surveyed.series)
-    done = 0
-    with job.progress("Denoising") as progress:
-
-        def advance(values: int) -> None:
-            nonlocal done
-            done += values
-            progress("", done / total)
-
-        pipeline = Pipeline(job, model, ledger, advance, shares_blocks)
-        pipeline.run(tasks)
-    return pipeline.written
 
 
 def _report(job: Job, model: Model, results: list[Task], path: Path) -> None:

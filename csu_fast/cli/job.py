@@ -15,17 +15,18 @@ import rich.progress
 import torch
 
 from csu_fast import team
+from csu_fast.cli.first_look import look_at_all
 from csu_fast.errors import InputError
 from csu_fast.inference.devices import describe_device, resolve_device
 from csu_fast.inference.loading import load
 from csu_fast.inference.model import Model
-from csu_fast.io.formats import FORMATS, Found, find_images, open_image, pair_files
+from csu_fast.io.formats import FORMATS, Found, find_images, pair_files
 from csu_fast.io.ledger import stamp
 from csu_fast.training.config import configure
 from csu_fast.training.findings import describe
 from csu_fast.training.job import TrainingJob
 from csu_fast.training.loop import Training
-from csu_fast.training.survey import Surveyed, summarise
+from csu_fast.training.survey import Surveyed
 
 
 @contextlib.contextmanager
@@ -130,31 +131,22 @@ class Job:
     def survey(
         self, files: Sequence[Found], axes: str | None, bayer: bool
     ) -> dict[Found, Surveyed]:
-        """Reads every header and names the bad files. A set of files counts once, as its first."""
-        began, surveyed, errors = time.perf_counter(), {}, {}
-        claimed: set[Path] = set()
-        gathered = team.gather(_look_at(team.share(list(files)), axes, bayer))
-        seen = {found: one for own in gathered for found, one in own.items()}
-        for found in files:
-            if found.path.resolve() in claimed or found not in seen:
+        """Reads every header, and names the bad files."""
+        began, surveyed = time.perf_counter(), {}
+        for found, seen in look_at_all(files, axes, bayer).items():
+            if isinstance(seen, InputError):
+                if team.leads():
+                    self.fail(seen)
                 continue
-            if isinstance(outcome := seen[found], InputError):
-                errors[found] = outcome
-                continue
-            surveyed[found], companions, left_out = outcome
-            claimed |= companions
-            if left_out:
-                self.say(f"{found.path}: leaving out what is no image: {', '.join(left_out)}")
-            if companions:
-                self.companions[found] = sorted(companions)
-                self.say(f"{found.path}: read as one with {len(companions)} other files")
-        for found, failure in errors.items():
-            if found.path.resolve() not in claimed and team.leads():
-                self.fail(failure)
+            surveyed[found] = seen.surveyed
+            if seen.left_out:
+                parts = ", ".join(seen.left_out)
+                self.say(f"{found.path}: leaving out what a result cannot hold: {parts}")
+            if seen.companions:
+                self.companions[found] = sorted(seen.companions)
+                self.say(f"{found.path}: read as one with {len(seen.companions)} other files")
         self.timings["Measuring the noise"] = time.perf_counter() - began
-        return {
-            found: one for found, one in surveyed.items() if found.path.resolve() not in claimed
-        }
+        return surveyed
 
     def finished_model(self, path: Path, planned: TrainingJob) -> Model | None:
         """The model at `path`, if this very job made it."""
@@ -196,20 +188,3 @@ class Job:
         team.gather(None)
         # Each process has batch statistics and noise curves of its own.
         return model if team.leads() else load(target, self.device)
-
-
-def _look_at(
-    files: Sequence[Found], axes: str | None, bayer: bool
-) -> dict[Found, InputError | tuple[Surveyed, frozenset[Path], Sequence[str]]]:
-    """Each file's survey, companions and parts left out. A set's later files are not opened."""
-    seen: dict[Found, Any] = {}
-    claimed: set[Path] = set()
-    for found in (found for found in files if found.path.resolve() not in claimed):
-        try:
-            with open_image(found.path, axes, bayer) as file:
-                surveyed = Surveyed(found.path, axes, bayer, summarise(file.series))
-                seen[found] = surveyed, file.companions, file.left_out
-                claimed |= file.companions
-        except InputError as error:
-            seen[found] = InputError(*map(str, error.args))
-    return seen

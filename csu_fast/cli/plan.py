@@ -2,16 +2,20 @@
 
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from csu_fast.cli.job import Job
 from csu_fast.errors import InputError
-from csu_fast.inference.predictor import PredictionOptions
-from csu_fast.io.formats import FORMATS, Found, format_of
-from csu_fast.io.image_file import with_suffix_added
+from csu_fast.inference.model import Model
+from csu_fast.inference.predictor import PredictionOptions, Predictor
+from csu_fast.io.formats import FORMATS, Found, format_of, open_image
+from csu_fast.io.image_file import ImageFile, with_suffix_added
 from csu_fast.io.ledger import EXTRAS, Ledger, stamp
+from csu_fast.io.series import Series
 from csu_fast.training.survey import Surveyed
 
 
@@ -27,6 +31,19 @@ class Task:
     origin: dict[str, str]  # for the ledger: its "input", "settings" and "model"
     widened: bool  # to float32
     replaces: bool  # a file that was there when the job began
+
+    def open(self) -> ImageFile:
+        return open_image(self.path, self.surveyed.axes, self.surveyed.bayer)
+
+    def predictors(
+        self, model: Model, file: ImageFile
+    ) -> Iterator[tuple[Series, Predictor, np.dtype]]:
+        """Each series of the open file, with what denoises it and the type of its result."""
+        for series, summary in zip(file.series, self.surveyed.series, strict=True):
+            predictor = model.predictor(
+                series.name, series.plane_shape[0], series.dtype, summary.calibration, self.options
+            )
+            yield series, predictor, self.options.result_dtype(series, summary.calibration)
 
 
 def check_destinations(files: Sequence[Found], output: Path) -> None:

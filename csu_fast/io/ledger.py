@@ -7,6 +7,7 @@ very file that it speaks of, so the order of entries does not matter.
 import contextlib
 import hashlib
 import json
+import os
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -45,9 +46,9 @@ def _marks(path: Path) -> Iterator[bytes]:
 class Ledger:
     def __init__(self, output: Path) -> None:
         self.output = output
-        self._journal = output / EXTRAS / _JOURNALS / f"{uuid.uuid4().hex}.jsonl"
+        self._journals, self._name = output / EXTRAS / _JOURNALS, uuid.uuid4().hex
         self._origins: dict[tuple[str, str], dict[str, str]] = {}
-        for journal in self._journal.parent.glob("*.jsonl"):
+        for journal in self._journals.glob("*.jsonl"):
             for line in journal.read_bytes().splitlines():
                 with contextlib.suppress(ValueError):  # a line that a kill or a full disk cut short
                     name, result, origin = json.loads(line)
@@ -59,8 +60,9 @@ class Ledger:
 
     def record(self, target: Path, partial: Path, origin: dict[str, str]) -> None:
         """Comes before `partial` is renamed, so that no result is ever without its entry."""
-        self._journal.parent.mkdir(parents=True, exist_ok=True)
-        with self._journal.open("a", encoding="ascii") as journal:
+        self._journals.mkdir(parents=True, exist_ok=True)
+        own = self._journals / f"{self._name}-{os.getpid()}.jsonl"
+        with own.open("a", encoding="ascii") as journal:
             journal.write(f"\n{json.dumps([*self._key(target, partial), origin])}")
 
     def _key(self, target: Path, contents: Path) -> tuple[str, str]:

@@ -36,6 +36,10 @@ class Surveyed:
     series: list[SeriesSummary]
     target: "Surveyed | None" = None  # the other image of its pair
 
+    @property
+    def values(self) -> int:
+        return sum(one.pixels * one.plane_shape[0] for one in self.series)
+
     def paired_with(self, target: Source) -> "Surveyed":
         other = survey(target, self.axes, self.bayer)
         if [one.layout for one in self.series] != [one.layout for one in other.series]:
