@@ -4,6 +4,7 @@ Half of a block's DCT coefficients choose the block and the other half measure i
 does not favour weak noise.
 """
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -24,6 +25,7 @@ _DCT /= np.linalg.norm(_DCT, axis=1, keepdims=True)
 _DCT_T = _DCT.T.copy()
 _HALVES = [(parity == (DOWN + ACROSS) % 2) & (RADIUS > 0) for parity in (0, 1)]
 _BLOCKS, _BINS, _LEAST_IN_A_BIN = 1600, 8, 100
+_AT_ONCE = 100
 _FLAT, _FOLLOWING = (0, 0.15), (0.25, 0.5)  # as shares of a bin, flattest first
 
 
@@ -47,7 +49,11 @@ def block_coefficients(sample: NDArray, units: NDArray) -> NDArray:
     views = sliding_window_view(sample, (SIDE, SIDE), (2, 3))[:, :, ::stride, ::stride]
     blocks = np.divide(np.moveaxis(views, 0, 3), units.astype(np.float32), order="C")
     with np.errstate(invalid="ignore"):
-        coefficients = _DCT @ blocks.reshape(-1, len(sample), SIDE, SIDE) @ _DCT_T
+        coefficients = blocks.reshape(-1, len(sample), SIDE, SIDE)
+        # In place and in parts: faulting in large temporaries would cost more than the products.
+        for start in range(0, len(coefficients), _AT_ONCE):
+            part = coefficients[start : start + _AT_ONCE]
+            np.matmul(_DCT @ part, _DCT_T, out=part)
         fine = coefficients.reshape(len(coefficients), len(sample), 2, -1)[:, :, 1]
         detail = np.vecdot(fine, fine)
     kept = ((detail > 1e-4) & (detail < np.inf)).all(1)
@@ -58,7 +64,7 @@ def tiers_of(coefficients: NDArray, brightness: NDArray) -> Tiers:
     count, channels = coefficients.shape[:2]
     bins = min(max(count // _LEAST_IN_A_BIN, 1), _BINS)
     by_bin = brightness.argsort()[: count // bins * bins].reshape(bins, -1)
-    energy = np.square(coefficients).sum(1).reshape(count, -1)
+    energy = functools.reduce(np.add, np.square(coefficients).swapaxes(0, 1)).reshape(count, -1)
     spectra = np.zeros((2, bins, SIDE, SIDE, channels, channels))
     for chooser, measured in _HALVES, _HALVES[::-1]:
         roughness = np.vecdot(energy, (chooser & (RADIUS < 11)).ravel().astype(np.float32))

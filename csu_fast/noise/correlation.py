@@ -77,7 +77,7 @@ def find_correlation(sample: NDArray, levels: NDArray) -> Correlation | None:
     if len(blocks := block_coefficients(sample, levels)) < _LEAST_BLOCKS:
         return None
     means = blocks[:, :, 0, 0] / SIDE
-    each = [tiers_of(blocks[:, [c]], means[:, c]) for c in range(len(sample))]
+    each = [tiers_of(blocks[:, c : c + 1], means[:, c]) for c in range(len(sample))]
     if np.median([tiers.tail for tiers in each]) > 1.55:
         return None  # the picture hides whatever noise there is
     fine = [tiers.flat[:, _FINE, 0, 0].mean(1) for tiers in each]
