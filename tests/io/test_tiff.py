@@ -292,9 +292,13 @@ def test_a_gel_scan_is_read_on_its_linear_scale(compression, tmp_path):
 @pytest.mark.parametrize("layout", [{}, PLANAR])
 def test_one_strip_of_packed_values_is_not_decoded_whole(layout, tmp_path, monkeypatch):
     image = noise(3, 40, 51)
-    tifffile.imwrite(
-        tmp_path / "a.tif", image, bitspersample=12, **{"photometric": "minisblack"} | layout
-    )
+    bits = (image[..., None] >> np.arange(11, -1, -1)) & 1
+    options = {"photometric": "minisblack", "metadata": None} | layout
+    tifffile.imwrite(tmp_path / "a.tif", np.packbits(bits.reshape(3, 40, -1), axis=2), **options)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+b") as tiff:
+        for page in tiff.pages:
+            page.tags["ImageWidth"].overwrite(51)
+            page.tags["BitsPerSample"].overwrite((12,) * page.samplesperpixel)
     monkeypatch.setattr("csu_fast.io.tiff_pixels.BAND_VALUES", 500)
     monkeypatch.setattr("csu_fast.io.tiff_pixels._LEAST_CHUNK_VALUES", 350)
     monkeypatch.setitem(series._LIMITS, "a piece that is read whole", 9)
