@@ -8,8 +8,9 @@ GPU_RESULTS ?= $(or $(OUT),gpu-results)
 demo: .venv/.installed
 	$(BIN)/csu-fast demo
 
+# Idle threads must sleep, since two processes share the cores.
 test: lint
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 CSU_FAST_NATIVE     1: the CPU modules must build. 0: build no module. Unset: on Linux, try them,
                     and fall back on the PyTorch references.
+CSU_FAST_X86        the instruction sets to build beside the baseline. Default: "avx2 avx512".
 CSU_FAST_CUDA       1: the CUDA module must build. 0: skip it. Unset: build it if nvcc is found.
 CSU_FAST_CUDA_ARCH  nvcc's -arch value. Default: all-major, which includes PTX for newer cards.
 CSU_FAST_BUILD_DIR  where to keep object files between builds.
@@ -30,7 +31,7 @@ def extensions() -> list[Extension]:
         return []
     backends = ["baseline"]
     if platform.machine().lower() in ("x86_64", "amd64"):
-        backends += ["avx2", "avx512"]
+        backends += os.environ.get("CSU_FAST_X86", "avx2 avx512").split()
     if WANT_CUDA == "1" or (NVCC and WANT_CUDA != "0"):
         backends.append("cuda")
     return [

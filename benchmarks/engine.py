@@ -1,4 +1,4 @@
-"""The engine beside PyTorch, OpenVINO and ONNX Runtime, as Markdown tables.
+"""The engine beside PyTorch, OpenVINO and ONNX Runtime, as Markdown tables, in ms.
 
 python -m benchmarks.engine predict|train|memory [--help]
 """
@@ -16,7 +16,12 @@ from benchmarks import peers
 from benchmarks.designs import DESIGNS
 from benchmarks.timing import WARM_ALLOCATOR, print_header, print_row, race, restart_with
 
-OURS = "csu_fast"
+# Static, as the peers that trace a module are; and with no option given.
+OURS = {
+    "mixed": {"precision": "mixed", "static": True},
+    "float32": {"static": True},
+    "default": {},
+}
 HELD_TO_AVX2 = {
     "CSU_FAST_BACKEND": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -54,49 +59,57 @@ def compare(designs, sizes, training, names):
     names = [name for name in set_ups if name in names]
     peak = peak_flops()
     print(f"{torch.get_num_threads()} threads; measured float32 peak {peak / 1e9:.0f} GFLOP/s")
-    second = "eager fp32" if training else "fastest fp32"
-    print_header("design", "input", f"{OURS}, ms", "of peak", *names, "× fastest", f"× {second}")
+    ratios = [("mixed", "fastest"), ("mixed", "eager fp32"), ("float32", "eager fp32")]
+    if not training:
+        ratios[1:] = [("float32", "fastest fp32")]
+    ratios.append(("default", "fastest"))
+    ours = [f"ours {name}" for name in OURS]
+    print_header("design", "input", "of peak", *ours, *names, *map(" × ".join, ratios))
     for design in designs:
         for size in sizes:
             module, images = build(design, size, training)
-            runs = {name: set_ups[name](module, images) for name in names}
-            runs[OURS] = csu_fast.accelerate(module)
+            runs = {name: csu_fast.accelerate(module, **OURS[name]) for name in OURS}
+            runs |= {name: set_ups[name](module, images) for name in names}
             with FlopCounterMode(display=False) as counter:
                 expected = workload(module, images, training)()
             if not training:
                 for name, run in runs.items():
                     error = (workload(run, images, False)() - expected).norm() / expected.norm()
-                    assert error < (0.05 if "bf16" in name else 1e-4), f"{name} is off by {error}"
+                    allowed = 0.05 if "bf16" in name else 5e-3 if name == "mixed" else 1e-4
+                    assert error < allowed, f"{name} is off by {error}"
             times = race({name: workload(run, images, training) for name, run in runs.items()})
-            ours = times.pop(OURS)
-            fp32 = min(seconds for name, seconds in times.items() if "fp32" in name)
+            yardsticks = times | {
+                "fastest": min(times[name] for name in names),
+                "fastest fp32": min(times[name] for name in names if "fp32" in name),
+            }
             print_row(
                 design,
                 size + "²",
-                f"{ours * 1e3:.3g}",
-                f"{counter.get_total_flops() / ours / peak:.0%}",
+                f"{counter.get_total_flops() / times['mixed'] / peak:.0%}",
                 *(f"{seconds * 1e3:.4g}" for seconds in times.values()),
-                f"{min(times.values()) / ours:.2f}",
-                f"{(times[second] if training else fp32) / ours:.2f}",
+                *(f"{yardsticks[peer] / times[name]:.2f}" for name, peer in ratios),
             )
 
 
-def peak_growth(design, size, training, accelerated):
+def peak_growth(design, size, training, precision):
     """In MB, over two calls. Meant for a fresh process."""
     module, images = build(design, size, training)
-    work = workload(csu_fast.accelerate(module) if accelerated else module, images, training)
+    run = csu_fast.accelerate(module, precision=precision) if precision else module
+    work = workload(run, images, training)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     work(), work()
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024
 
 
 def memory(designs):
-    print_header("design", "work", f"{OURS}, MB", "eager fp32, MB")
+    print_header("design", "work", "mixed, MB", "float32, MB", "eager fp32, MB")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for design in designs:
             for name, size in ("predict", "1x512"), ("train", "4x128"):
                 measure = functools.partial(peak_growth, design, size, name == "train")
-                print_row(design, f"{name} {size}²", *pool.map(measure, [True, False], 1))
+                print_row(
+                    design, f"{name} {size}²", *pool.map(measure, ["mixed", "float32", None], 1)
+                )
 
 
 @click.command()

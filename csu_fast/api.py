@@ -86,13 +86,15 @@ def denoise(
         axes: a letter for each axis, such as "TCYX". Name any C, so that each channel gets its
             own noise level.
         ensemble, dtype: as for `Model.predict`.
-        training: as for `train`, such as `steps` or `seconds`, `seed` and `device`.
+        training: as for `train`, such as `steps` or `seconds`, `seed` and `device`. A
+            `precision` holds for the prediction too.
     """
     PredictionOptions(ensemble, dtype=dtype)  # a slip should show before the training, not after
     if ensemble == "fusion":
         training.setdefault("fusion", "blend")
     model = train(as_array(noisy), axes=axes, **training)
-    return model.predict(noisy, axes=axes, ensemble=ensemble, dtype=dtype)
+    precision = training.get("precision", "float32")
+    return model.predict(noisy, axes=axes, ensemble=ensemble, dtype=dtype, precision=precision)
 
 
 def _files(given: str | os.PathLike[str], bayer: bool) -> list[Found]:

@@ -17,6 +17,12 @@ NO_COMPILER = {"PATH": sysconfig.get_path("scripts"), "CXX": "c++"}  # CMake, bu
 BUILD = ["-m", "build", "--no-isolation"]  # the source archive, then a wheel from it
 
 
+@pytest.fixture(autouse=True)
+def _baseline_kernels_only(monkeypatch):
+    """The checkout's own install has built the others, by the same script."""
+    monkeypatch.setenv("CSU_FAST_X86", "")
+
+
 @pytest.fixture
 def source(tmp_path):
     """A repository of the working tree's files, without anything built."""

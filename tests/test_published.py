@@ -62,14 +62,19 @@ def test_a_pickle_is_never_executed(tmp_path):
 
 
 @pytest.mark.codecs
-@pytest.mark.parametrize(("name", "expected"), [("Set12", 30.44), ("BSD68", 29.23)])
-def test_kairs_dncnn_scores_what_its_authors_report(shared, name, expected):
+@pytest.mark.parametrize(
+    ("name", "precision", "expected"),
+    [("Set12", "float32", 30.44), ("Set12", "mixed", 30.44), ("BSD68", "mixed", 29.23)],
+)
+def test_kairs_dncnn_scores_what_its_authors_report(shared, name, precision, expected):
     model = csu_fast.load(shared / "weights" / "kair_dncnn_25.safetensors")
     scores = [
-        metrics.psnr(metrics.as_stored(model.predict(noisy, tile=256), 255, True), clean)
+        metrics.psnr(
+            metrics.as_stored(model.predict(noisy, tile=256, precision=precision), 255, True), clean
+        )
         for noisy, clean in datasets.with_gaussian_noise(shared / name, 25).values()
     ]
-    print(f"{name}: {np.mean(scores):.3f} dB")
+    print(f"{name}, {precision}: {np.mean(scores):.4f} dB")
     assert np.mean(scores) == pytest.approx(expected, abs=0.05)
 
 

@@ -160,7 +160,8 @@ def speed(lab, compiled):
             return fusion(results.transpose(0, 1).flatten(1, 2).float())
 
     contenders = {
-        "ours": lambda: model.predict(image, ensemble="fusion"),
+        "ours": lambda: model.predict(image, ensemble="fusion", precision="mixed"),
+        "ours in float32": lambda: model.predict(image, ensemble="fusion"),
         "channels-last float32": functools.partial(plain, network, False),
         "channels-last bfloat16": functools.partial(plain, network, True),
     }

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.wide.rows import Contest, Row, noisy, sides, trained
 from csu_fast import metrics
-from csu_fast.engine import accelerate_static
+from csu_fast.engine import accelerate
 from csu_fast.report import Report, Sample, write_report
 
 BARE = "the bare network"
@@ -35,7 +35,7 @@ def _bare(network, shape, passes):
     values = network.channels * math.prod(plane)
     count = max(min(passes * math.prod(shape), _MOST_BARE_SIDE**2) // values, 1)
     images = torch.randn(count, network.channels * (1 + network.context), *plane)
-    run = functools.partial(torch.no_grad()(accelerate_static(network)), images)
+    run = functools.partial(torch.no_grad()(accelerate(network, static=True)), images)
     return run, passes * math.prod(shape) / (count * values)
 
 

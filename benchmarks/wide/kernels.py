@@ -41,7 +41,7 @@ class ImageAlone(nn.Sequential):
 
 def network(name, shape, training, _):
     module, images = ImageAlone(NETWORKS[name](1)).train(training), torch.rand(shape)
-    ours = engine.workload(csu_fast.accelerate(module), images, training)
+    ours = engine.workload(csu_fast.accelerate(module, precision="mixed"), images, training)
     theirs = engine.workload(peers.TRAINERS[PEER](module, images), images, training)
     return Contest(ours, {theirs: 1})
 

@@ -110,6 +110,9 @@ _training_options = _options(
     ),
     click.option("--config", type=_FILE, help="A TOML file of settings."),
     click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any setting."),
+    click.option(
+        "--precision", help="float32 or mixed. By default training is mixed, and prediction is not."
+    ),
     _axes_option,
     click.option("--tensorboard", type=_FOLDER, help="A folder for TensorBoard's logs."),
     click.option("--overwrite", is_flag=True, help="Replace existing results."),

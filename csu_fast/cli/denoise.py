@@ -35,6 +35,7 @@ def denoise_files(
     dtype: str = "auto",
     ensemble: str = "none",
     white: float | None = None,
+    precision: str | None = None,
     overwrite: bool = False,
     uncertainty: bool = False,
     spread: bool = False,
@@ -43,12 +44,18 @@ def denoise_files(
     **training_options: Any,
 ) -> int:
     with checking_the_call():
-        job, request = Job(device), Request(white=None if model else white, **training_options)
-        options = PredictionOptions(ensemble, dtype=dtype, white=white)
+        shared = {} if model else {"white": white, "precision": precision}
+        job, request = Job(device), Request(**shared, **training_options)
+        options = PredictionOptions(
+            ensemble, dtype=dtype, white=white, precision=precision or "float32"
+        )
         maps = [("uncertainty", "none")] * uncertainty + [("spread", ensemble)] * spread
         wanted = [
             options,
-            *(PredictionOptions(e, None, "float32", white, name) for name, e in maps),
+            *(
+                dataclasses.replace(options, ensemble=e, dtype="float32", output=name)
+                for name, e in maps
+            ),
         ]
         if model is not None and (idle := set(request.given) - {"seed", "bayer"}):
             names = ", ".join(sorted(idle)).replace("seconds", "time")
@@ -93,7 +100,8 @@ def denoise_files(
     written = make_results(job, denoiser, ledger, tasks, surveyed.values())
     results = [task for task in written if task.options.output == "result"]
     count, failures = map(sum, zip(*team.gather((len(results), len(job.failures))), strict=True))
-    job.say(f"Wrote {count} results to {output}" + (f"; {failures} failed." if failures else "."))
+    made = "1 result" if count == 1 else f"{count} results"
+    job.say(f"Wrote {made} to {output}" + (f"; {failures} failed." if failures else "."))
     if results and team.leads():
         _report(job, denoiser, results, extras / "report.html")
     return job.exit_status

@@ -21,10 +21,16 @@ class Denoiser:
     """
 
     def __init__(
-        self, network: Network, method: str | None = None, keeps_mean: bool = False
+        self,
+        network: Network,
+        method: str | None = None,
+        keeps_mean: bool = False,
+        precision: str = "float32",
     ) -> None:
-        self.keeps_mean, self.context = keeps_mean, network.context
-        self.network = accelerate(network, static=not isinstance(network, Foreign))
+        self.keeps_mean, self.context, self.precision = keeps_mean, network.context, precision
+        self.network = accelerate(
+            network, precision=precision, static=not isinstance(network, Foreign)
+        )
         self._readout = METHODS[method].readout if method else single_pass
         grid = METHODS[method].grid if method else 1
         self.channels = network.channels

@@ -34,7 +34,8 @@ def resolve_device(name: str | torch.device) -> torch.device:
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
-    return f"cpu ({torch.get_num_threads()} threads, {backends.backend_for(device)})"
+    threads = torch.get_num_threads()
+    return f"cpu ({threads} thread{'s' * (threads > 1)}, {backends.backend_for(device)})"
 
 
 def free_memory(device: torch.device) -> int:
@@ -44,13 +45,15 @@ def free_memory(device: torch.device) -> int:
     return psutil.virtual_memory().available
 
 
-def training_dtype(device: torch.device) -> torch.dtype:
+def training_dtype(device: torch.device, precision: str = "mixed") -> torch.dtype:
     """Decided from the hardware's features, never from a timing, so that seeded runs repeat."""
+    if precision == "float32":
+        return torch.float32
     if device.type == "cuda":
         return (
             torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
         )
-    # The engine's float32 beats PyTorch's bfloat16.
+    # The engine mixes precisions by itself, with no autocast.
     on_pytorch = device.type == "cpu" and backends.kernels_for(device) is None
     return torch.bfloat16 if on_pytorch and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
@@ -64,7 +67,8 @@ def repeatable() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """float32 throughout. cuDNN's default, TF32, would make a result depend on its tiling."""
-    with repeatable(), exact_float32(device):
+def predicting(device: torch.device, precision: str = "float32") -> Iterator[None]:
+    """cuDNN's default, TF32, makes a result depend on its tiling, so it counts as mixed."""
+    exact = exact_float32(device) if precision == "float32" else contextlib.nullcontext()
+    with repeatable(), exact:
         yield

@@ -39,7 +39,7 @@ class Ensemble:
         clips: bool = False,
     ) -> None:
         self.denoiser, self.name, self.teacher, self.clips = denoiser, name, teacher, clips
-        self.fusion = None if fusion is None else accelerate(fusion)
+        self.fusion = None if fusion is None else accelerate(fusion, precision=denoiser.precision)
         self.channels = denoiser.channels
         self.context, self.keeps_mean = denoiser.context, denoiser.keeps_mean
         parts = [part for part in (denoiser, teacher, fusion) if part is not None]

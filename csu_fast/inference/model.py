@@ -32,6 +32,8 @@ NATURAL = "natural"  # as a model's white: each image's own, by `natural_white`
 
 def as_array(image: Any) -> Any:
     """Something that slices as NumPy does. An array that is not in memory stays where it is."""
+    if isinstance(image, str | os.PathLike):
+        raise InputError(image, "is a path: give an array, or use the command csu-fast denoise")
     if isinstance(image, Tensor):
         return (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
     return image if hasattr(image, "shape") else np.asarray(image)
@@ -63,24 +65,27 @@ class Model:
         self.fusions = fusions or {}
         for network in (networks | self.fusions).values():
             network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._ensembles: dict[tuple[str, str], Ensemble] = {}
+        self._ensembles: dict[tuple[str, str, str], Ensemble] = {}
 
-    def ensemble(self, kind: str, name: str) -> Ensemble:
+    def ensemble(self, kind: str, name: str, precision: str = "float32") -> Ensemble:
         """The network of that kind, as it maps normalised images in the ensemble of that name."""
-        if (kind, name) not in self._ensembles:
+        if (kind, name, precision) not in self._ensembles:
             config, fusions = self.config, self.fusions if name == "fusion" else {}
             teacher = fusions.get(f"teacher-{kind}")
-            self._ensembles[kind, name] = Ensemble(
+            self._ensembles[kind, name, precision] = Ensemble(
                 Denoiser(
-                    self.networks[kind], config.get("readout"), config.get("keeps_mean", False)
+                    self.networks[kind],
+                    config.get("readout"),
+                    config.get("keeps_mean", False),
+                    precision,
                 ),
                 # A kind of plane that had no noise to learn from has no fusion.
                 "flips" if name == "fusion" and f"fusion-{kind}" not in fusions else name,
                 fusions.get(f"fusion-{kind}"),
-                None if teacher is None else Denoiser(teacher),
+                None if teacher is None else Denoiser(teacher, precision=precision),
                 clips=bool(config.get("white")),
             )
-        return self._ensembles[kind, name]
+        return self._ensembles[kind, name, precision]
 
     @property
     def takes_mosaics(self) -> bool:
@@ -103,7 +108,7 @@ class Model:
             if (nearest := kind.nearest(self.networks)) is None:
                 ours, known = Kind(channels).name, " and ".join(self.networks)
                 raise InputError(name, f"is {ours}, but the model was trained on {known} images")
-            denoisers.append(self.ensemble(nearest, options.ensemble))
+            denoisers.append(self.ensemble(nearest, options.ensemble, options.precision))
         if scale := self.config.get("white"):
             white = options.white or scale
             if white == NATURAL:
@@ -122,6 +127,7 @@ class Model:
         offset: float | None = None,
         noise: float | None = None,
         white: float | None = None,
+        precision: str = "float32",
     ) -> Image:
         """Denoises an array or tensor, and returns one of the same kind and shape.
 
@@ -135,10 +141,11 @@ class Model:
             offset, noise: the mean and the noise's standard deviation, in place of estimates from
                 `noisy`. Give both to treat the separate frames of one recording alike.
             white: for published weights and other models of a fixed scale, the value of white.
+            precision: "mixed" is quicker for wide networks. It errs by up to a few thousandths of
+                the local contrast, and by that much the result then depends on `tile`.
         """
-        return self._apply(
-            noisy, PredictionOptions(ensemble, tile, dtype, white), axes, offset, noise
-        )
+        options = PredictionOptions(ensemble, tile, dtype, white, precision=precision)
+        return self._apply(noisy, options, axes, offset, noise)
 
     def uncertainty(
         self,

@@ -12,9 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from csu_fast.engine import PRECISIONS
 from csu_fast.errors import InputError
 from csu_fast.inference.branches import Pass
-from csu_fast.inference.devices import full_precision
+from csu_fast.inference.devices import predicting
 from csu_fast.inference.ensembles import ENSEMBLES, Ensemble
 from csu_fast.inference.gaps import GAP_REACH, fill_gaps
 from csu_fast.inference.tiling import round_up, run_tiled
@@ -35,9 +36,14 @@ class PredictionOptions:
     dtype: str = "auto"
     white: float | None = None
     output: str = "result"  # or one of the maps "uncertainty" and "spread"
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
-        for name, known in ("ensemble", ENSEMBLES), ("dtype", DTYPE_RULES):
+        for name, known in (
+            ("ensemble", ENSEMBLES),
+            ("dtype", DTYPE_RULES),
+            ("precision", PRECISIONS),
+        ):
             if (value := getattr(self, name)) not in known:
                 raise ValueError(f"{name} must be {' or '.join(known)}, not {value!r}")
         if (self.output, self.ensemble) == ("spread", "none"):
@@ -151,7 +157,7 @@ class Predictor:
         stack = torch.from_numpy(np.stack([work.inputs for work in batch]))
         # A grey network takes the channels of a colour image one by one.
         images = stack.unflatten(2, (-1, denoiser.channels)).transpose(1, 2).flatten(2, 3)
-        with torch.no_grad(), full_precision(self.device):
+        with torch.no_grad(), predicting(self.device, self.options.precision):
             images = fill_gaps(images.flatten(0, 1))
             function = self._function(denoiser, self.calibration[first.group].has_direction)
             results = run_tiled(function, images, denoiser, self.device, self.options.tile)

@@ -48,7 +48,10 @@ def _is_folder_of_images(path: Path) -> bool:
 
 def format_of(path: Path) -> type[ImageFile]:
     if _is_folder_of_images(path):
-        raise InputError(path, "is a folder that cannot be listed")
+        listable = os.access(path, os.R_OK | os.X_OK)
+        raise InputError(
+            path, "is a folder" + (", not an image" if listable else " that cannot be listed")
+        )
     if path.suffix.lower() not in FORMATS:
         raise InputError(path, f"is not of a known format ({', '.join(FORMATS)})")
     return pkgutil.resolve_name(FORMATS[path.suffix.lower()])

@@ -5,6 +5,7 @@ that are fairly flat as in the flattest, that no block escapes it, and that its 
 off at low frequencies.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,7 +66,7 @@ class Correlation:
         """(C, C), the correlation between a pixel's channels."""
         return self.basis * self.power.mean((1, 2)) @ self.basis.T
 
-    @property
+    @functools.cached_property
     def has_direction(self) -> bool:
         return bool(np.ptp(self.neighbours) > 0.025 or np.ptp(self.stripes) > 0.02)
 

@@ -40,7 +40,7 @@ class Step:
     ) -> None:
         self.stage, self.network, self.feed = stage, network, feed
         self.fresh_noise, self.device = fresh_noise, feed.tiles.device
-        self.dtype = training_dtype(self.device)
+        self.dtype = training_dtype(self.device, settings.precision)
         self.optimiser = Optimiser(
             network,
             settings.optimiser,

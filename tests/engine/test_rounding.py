@@ -6,6 +6,7 @@ import torch
 
 from benchmarks.designs import DESIGNS
 from csu_fast import accelerate
+from tests.helpers import gain_in_db
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 
@@ -42,3 +43,32 @@ def test_rounding_stays_under_half_a_count_of_16_bits(picture):
     result = accelerate(student)(counts / 65_535)
     exact = student.double()(counts.double() / 65_535)
     assert (result - exact).abs().max() * 65_535 < 0.5 * max(exact.abs().max(), 1)
+
+
+def in_both_precisions(model, counts, **options):
+    image = counts.astype(np.float32)
+    return [model.predict(image, precision=one, **options) for one in ("float32", "mixed")]
+
+
+def test_mixed_precision_leaves_no_bands_on_a_shallow_16_bit_ramp(model):
+    noise = np.random.default_rng(0).normal(0, 3, (128, 128))
+    exact, mixed = in_both_precisions(model, np.linspace(60_000, 60_020, 128) + noise)
+    assert np.abs(mixed - exact).max() < 0.05
+
+
+def test_mixed_precision_leaves_no_rings_round_a_hot_spot(model):
+    """Two pixels, since a single one is mended before the network sees it."""
+    counts = np.random.default_rng(0).normal(100, 3, (128, 128))
+    counts[61, 70:72] = 65_535
+    exact, mixed = in_both_precisions(model, counts)
+    distance = np.maximum(abs(np.arange(128) - 61)[:, None], abs(np.arange(128) - 70))
+    for ring in range(40):
+        own = np.abs(exact - 100)[distance == ring].max()
+        assert np.abs(mixed - exact)[distance == ring].max() < max(1.5, own / 20)
+
+
+def test_mixed_precision_costs_under_a_thousandth_of_a_decibel(model, scene):
+    exact, mixed = (
+        gain_in_db(scene[0], one, scene[1]) for one in in_both_precisions(model, scene[0])
+    )
+    assert mixed == pytest.approx(exact, abs=1e-3)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from csu_fast.inference.devices import full_precision, resolve_device
+from csu_fast.inference.devices import predicting, resolve_device
 from csu_fast.ops.precision import exact_float32, setting
 
 CPU = torch.device("cpu")
@@ -22,7 +22,7 @@ def test_a_process_takes_a_gpu_that_it_can_see(count, rank, index, monkeypatch):
 
 def test_prediction_takes_a_caller_who_has_set_a_precision():
     cudnn = torch.backends.cudnn
-    with setting(cudnn.conv, "fp32_precision", "ieee"), full_precision(CPU):
+    with setting(cudnn.conv, "fp32_precision", "ieee"), predicting(CPU):
         assert cudnn.deterministic
     assert not cudnn.deterministic
 

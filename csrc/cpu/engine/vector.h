@@ -36,12 +36,24 @@ CSU_INLINE Vector broadcast_bits(const float* from) {
 }
 CSU_INLINE Vector leaky(Vector x, float slope) { return x > 0.f ? x : x * slope; }
 
+constexpr std::make_integer_sequence<int, kLanes> kEachLane;
+
 template <int... kLane>
 CSU_INLINE Integers as_integers(std::integer_sequence<int, kLane...>) {
   return Integers{kLane...};
 }
 CSU_INLINE Integers lane_numbers() {
-  return as_integers(std::make_integer_sequence<int, kLanes>{});
+  return as_integers(kEachLane);
+}
+
+// Every other lane of `a` and then of `b`, from lane kFirst.
+template <int kFirst, int... kLane>
+CSU_INLINE Vector alternate_lanes(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (kFirst + 2 * kLane)...);
+#else
+  return __builtin_shuffle(a, b, Integers{(kFirst + 2 * kLane)...});
+#endif
 }
 
 // Lane i is the sum of vector i's lanes.
@@ -52,8 +64,7 @@ CSU_INLINE Vector lane_sums(const Vector* vectors) {
   } else {
     const Vector a = lane_sums<kCount / 2>(vectors),
                  b = lane_sums<kCount / 2>(vectors + kCount / 2);
-    return __builtin_shuffle(a, b, 2 * lane_numbers()) +
-           __builtin_shuffle(a, b, 2 * lane_numbers() + 1);
+    return alternate_lanes<0>(a, b, kEachLane) + alternate_lanes<1>(a, b, kEachLane);
   }
 }
 
