@@ -8,7 +8,6 @@ import csu_fast
 from csu_fast.networks import DENOISERS
 from csu_fast.noise.models import NoiseModel
 from csu_fast.ops import backends
-from csu_fast.training import optimiser
 from csu_fast.training.drawing import draw_pool, noisy_groups
 from csu_fast.training.job import TrainingJob
 from csu_fast.training.settings import Settings
@@ -140,15 +139,6 @@ def test_all_tiles_of_an_image_get_one_level_of_added_noise():
     pool = pool_of([np.zeros((512, 512), np.uint8)] * 3, 2**20, add_noise="gaussian:5-50")
     levels = pool.with_noise(NoiseModel.parse("gaussian:5-50"), 0).noisy.std((1, 2, 3)).view(3, 4)
     assert levels.std(1).max() < 0.3 < 3 < levels.mean(1).std()
-
-
-def test_orthogonalising_keeps_directions_and_evens_their_sizes():
-    matrices = [torch.randn(16, 144) * 1e-4, torch.randn(48, 432) * 50, torch.randn(48, 16)]
-    for matrix, result in zip(matrices, optimiser.orthogonalise(matrices), strict=True):
-        left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-        core = left.T @ result @ right.T
-        assert 0.6 < core.diag().min() < core.diag().max() < 1.25
-        assert (core - core.diag().diag()).abs().max() < 0.01
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ PYBIND11_MODULE(CSU_FAST_MODULE, module) {
   CSU_KERNEL(softmax_weighted_sum_backward);
 #ifndef CSU_FAST_CUDA
   CSU_KERNEL(dct_mask);
+  CSU_KERNEL(orthogonalise);
   module.def("instruction_sets", instruction_sets);
   csu::engine::bind_engine(module);
 #endif

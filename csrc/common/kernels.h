@@ -62,6 +62,9 @@ void dct_mask_spectrum(Context context, View spectrum, int64_t width, Band band,
 
 #ifndef CSU_FAST_CUDA
 void dct_mask(Context context, View images, const std::vector<Band>& bands, Views masked);
+void orthogonalise(Context context, int iterations, std::array<float, 3> polynomial, View flat,
+                   const std::vector<int64_t>& rows, const std::vector<int64_t>& columns,
+                   View result);
 #endif
 
 void sample_patches(Context context, View images, View seed, View extents, int64_t count,

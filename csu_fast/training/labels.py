@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -30,6 +31,7 @@ Teacher = Model | nn.Module  # a caller's own, which works in the data's own uni
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**20}
 # Even where the picture is flattest, this share of a blind prediction's error is not the noise.
 _LEAST_ERROR = 0.01
+_JITTER, _HIDDEN_DETAIL = 0.08, 0.35  # fitted to the coverage of synthetic noise; see _calibrate
 _TILES_AT_A_TIME = 8
 _NUDGE = 0.3  # of the noise's size, for measuring how a teacher responds to it
 
@@ -84,24 +86,39 @@ def _by_posterior(pool: Pool, network: BlindSpotNet, device: torch.device, passe
             mean[part], variance[part] = _posterior(
                 noisy[part], blind, variance[part] * pool.mask[part], heeded
             )
-    return Labels(mean, _variance(pool, curves, mean).sqrt_(), curves, variance)
+        _calibrate(variance[tiles], pool.telling[tiles])
+    noise = _variance(pool, curves, mean)
+    error = variance.mul_(noise)
+    return Labels(mean, noise.sqrt_(), curves, error)
 
 
 def _posterior(
     noisy: Tensor, blind: BlindPrediction, variance: Tensor, correlated: Group | None
 ) -> tuple[Tensor, Tensor]:
-    """The clean image's mean and variance, given the noise's."""
+    """The clean image's mean, and its variance as a share of the noise's `variance`."""
     least, scale = variance, variance.sqrt()
     if correlated is not None:
-        power, basis = correlation_tensors(correlated)
-        colours = basis * power.mean((1, 2)) @ basis.T
-        least = variance * torch.linalg.cholesky(colours).diagonal().square().view(-1, 1, 1)
+        assert correlated.calibration.correlation is not None
+        own = np.linalg.cholesky(correlated.calibration.correlation.colours).diagonal() ** 2
+        least = variance * torch.from_numpy(own).float().view(-1, 1, 1)
     slope, curvature = blind.slope_and_curvature(noisy, least)
     removed = slope * scale
     if correlated is not None:
+        power, basis = correlation_tensors(correlated)
         # The curve is of the part of a pixel's noise that its neighbours do not give away.
         removed = correlate(removed, power, basis) * (power.mean() / power.mean(0)).mean()
-    return noisy - scale * removed, variance * (1 - least * curvature).clamp_min(_LEAST_ERROR)
+    return noisy - scale * removed, (1 - least * curvature).clamp_min(_LEAST_ERROR)
+
+
+def _calibrate(shares: Tensor, telling: Tensor) -> None:
+    """Mends two biases in one group's posterior variances, given as shares of the noise's.
+
+    A small share is mostly the teacher's jitter. And the finest detail passes for noise even where
+    the picture is flattest, the more so the more detail there is elsewhere.
+    """
+    shares.mul_(shares * (1 + _JITTER) / (shares + _JITTER))
+    typical = (shares * telling).sum((0, 2, 3), keepdim=True) / telling.sum().clamp_min(1)
+    shares.add_(typical, alpha=_HIDDEN_DETAIL)
 
 
 def _by_response(pool: Pool, teacher: Denoiser, device: torch.device) -> Labels:

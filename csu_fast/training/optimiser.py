@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from csu_fast import team
+from csu_fast.ops.orthogonalise import orthogonalise
 
 _MUON_RATE, _MUON_DECAY = 0.012, 0.02
 _ADAM_RATE = 0.003  # beside Muon; other learning rates scale both
@@ -39,6 +40,7 @@ class Optimiser:
 
         self.parameters = sorted(network.parameters(), key=is_hidden, reverse=True)
         self.hidden_rows = [len(p) for p in self.parameters if is_hidden(p)]
+        self.hidden_columns = [p[0].numel() for p in self.parameters if is_hidden(p)]
         self.sizes = [p.numel() for p in self.parameters]
         self.split = sum(self.sizes[: len(self.hidden_rows)])
         zeros = self.parameters[0].new_zeros
@@ -89,15 +91,8 @@ class Optimiser:
             self.weights[split:].addcmul_(momentum[split:] / spread, size, value=-1)
             if split:
                 nesterov = gradient[:split].lerp_(momentum[:split], _MOMENTUM)
-                parts = zip(
-                    nesterov.split(self.sizes[: len(self.hidden_rows)]),
-                    self.hidden_rows,
-                    strict=True,
-                )
-                updates = orthogonalise([part.view(rows, -1) for part, rows in parts])
-                update = torch.cat([one.view(-1) for one in updates]).add_(
-                    self.weights[:split], alpha=self.decay
-                )
+                update = orthogonalise(nesterov, self.hidden_rows, self.hidden_columns)
+                update.add_(self.weights[:split], alpha=self.decay)
                 self.weights[:split].addcmul_(update, rate, value=-self.muon_rate)
 
     def _unscale(self) -> Tensor:
@@ -119,27 +114,3 @@ class Optimiser:
 def _warmed_up(momentum: float, steps: Tensor) -> Tensor:
     """1 − momentum ** steps, without putting the base on the device, which a capture forbids."""
     return -(steps * math.log(momentum)).expm1()
-
-
-def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
-    """Brings the singular values of each matrix near 1, by five Newton-Schulz iterations.
-
-    An iteration multiplies X by a polynomial in X·Xᵀ, so it can run on those small Gram matrices
-    alone. Padded to one size, all layers share each product.
-    """
-    side = max(len(matrix) for matrix in matrices)
-    gram = matrices[0].new_zeros(len(matrices), side, side)
-    for padded, matrix in zip(gram, matrices, strict=True):
-        padded[: len(matrix), : len(matrix)] = matrix @ matrix.T
-    squared_norm = gram.diagonal(dim1=1, dim2=2).sum(1).clamp_min(1e-30)[:, None, None]
-    gram /= squared_norm
-    identity = torch.eye(side, device=gram.device)
-    product = identity * squared_norm.rsqrt()
-    for remaining in reversed(range(5)):
-        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315).add_(
-            identity, alpha=3.4445
-        )
-        product = factor @ product
-        if remaining:
-            gram = factor @ gram @ factor
-    return [p[: len(m), : len(m)] @ m for p, m in zip(product, matrices, strict=True)]

@@ -42,9 +42,7 @@ template <int... kLane>
 CSU_INLINE Integers as_integers(std::integer_sequence<int, kLane...>) {
   return Integers{kLane...};
 }
-CSU_INLINE Integers lane_numbers() {
-  return as_integers(kEachLane);
-}
+CSU_INLINE Integers lane_numbers() { return as_integers(kEachLane); }
 
 // Every other lane of `a` and then of `b`, from lane kFirst.
 template <int kFirst, int... kLane>
