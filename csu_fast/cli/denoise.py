@@ -44,7 +44,7 @@ def denoise_files(
     **training_options: Any,
 ) -> int:
     with checking_the_call():
-        shared = {} if model else {"white": white, "precision": precision}
+        shared: dict[str, Any] = {} if model else {"white": white, "precision": precision}
         job, request = Job(device), Request(**shared, **training_options)
         options = PredictionOptions(
             ensemble, dtype=dtype, white=white, precision=precision or "float32"
