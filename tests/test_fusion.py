@@ -95,7 +95,7 @@ def test_the_released_memnet_and_its_fusion_denoise(shared):
     assert 24 < alone < fused - 0.3
 
 
-@pytest.mark.parametrize(("attention", "branches"), zip(ATTENTIONS, BRANCHES, strict=True))
+@pytest.mark.parametrize(("attention", "branches"), [*zip(ATTENTIONS, BRANCHES, strict=True)])
 def test_a_fusion_trains_over_any_module_and_goes_back_on_it(attention, branches, clean, tmp_path):
     module, noisy = lopsided_blur(), with_noise(clean)
     options = {"fusion": attention, "fusion_options": {"branches": branches, "width": 16}}

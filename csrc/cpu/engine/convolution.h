@@ -31,8 +31,8 @@ class Convolution : public Tiled<Scheme> {
   void inspect(const Worker& worker) override {
     if (runs_whole()) return;
     const Digest now(worker.tensor(layer.tensors[0]));
-    stale_ = !(seen_ == now);
-    seen_ = now;
+    // A needless write would take these lines from the other cores.
+    if (const bool stale = !(seen_ == now); stale || stale_) stale_ = stale, seen_ = now;
   }
 
   void prepare(const Worker& worker) const override {
@@ -44,8 +44,7 @@ class Convolution : public Tiled<Scheme> {
     Vector* taps = reinterpret_cast<Vector*>(worker.scratch(worker.index));
     for (const Panel& panel : this->panels_) {
       for (int v = 0; v < panel.vectors; ++v) {
-        // Narrow layers start at different workers, so that all have something to do.
-        if ((this->number + panel.first + v) % worker.count != worker.index) continue;
+        if (!this->is_own(worker, panel.first + v)) continue;
         gather_taps(weight, (panel.first + v) * kLanes, taps);
         store_weights(taps, panel, v, weights(worker));
       }
@@ -98,17 +97,14 @@ class Convolution : public Tiled<Scheme> {
 
   void gather_taps(const View& weight, int first, Vector* taps) const {
     const int lanes = std::min(kLanes, layer.channels - first);
-    for (int row = 0; row < depth_; ++row, taps += kTaps) {
-      int64_t offsets[kTaps];
-      for (int tap = 0; tap < kTaps; ++tap) offsets[tap] = this->weight_offset(weight, row, tap);
-      if (lanes < kLanes) std::fill_n(taps, kTaps, Vector{});
-      for (int lane = 0; lane < lanes; ++lane) {
-        const float* from = weight.as<float>() + weight.offset(first + lane);
-        for (int tap = 0; tap < kTaps; ++tap) {
-          reinterpret_cast<float*>(taps + tap)[lane] = from[offsets[tap]];
-        }
+    if (lanes < kLanes) std::fill_n(taps, depth_ * kTaps, Vector{});
+    this->for_each_weight_row(weight, [&](int row, const float* from, const int64_t* offsets) {
+      float* to = reinterpret_cast<float*>(taps + row * kTaps);
+      from += weight.offset(first);
+      for (int lane = 0; lane < lanes; ++lane, from += weight.stride[0]) {
+        for (int tap = 0; tap < kTaps; ++tap) to[tap * kLanes + lane] = from[offsets[tap]];
       }
-    }
+    });
   }
 
   const EpiloguePlan epilogue_;

@@ -69,7 +69,7 @@ class EpiloguePlan {
       std::copy_n(worker.line(layer_.steps[0].operands[0], 0, 0)[0], layer_.channels, scale);
       std::copy_n(worker.line(layer_.steps[0].operands[1], 0, 0)[0], layer_.channels, shift);
     }
-    const View bias = worker.tensor(layer_.tensors[1]);
+    const View bias = layer_.tensors.empty() ? View{} : worker.tensor(layer_.tensors[1]);
     for (int c = 0; bias.given() && c < layer_.channels; ++c) {
       shift[c] += scale[c] * bias.as<float>()[bias.offset(c)];
     }

@@ -152,26 +152,21 @@ __attribute__((noinline)) void correlate_rows(const float* inputs, const float* 
   }
 }
 
-// totals[i][o] += Σ inputs[tile][i] · gradients[tile][o], for one panel. Each block has kLanes
-// rows of totals, whatever its channels.
+// totals[i][o] += Σ inputs[tile][i] · gradients[tile][o], for one block and one panel. There are
+// kLanes rows of totals, whatever the block's channels.
 template <class Products, int kTileStride>
-void correlate(const float* inputs, const std::vector<Block>& blocks, const float* gradients,
-               int vectors, float* totals, int tiles, int64_t vector_stride) {
+void correlate(const float* inputs, int channels, const float* gradients, int vectors,
+               float* totals, int tiles, int64_t vector_stride) {
   with_constant<kPanelVectors>(vectors, [&](auto width) {
     constexpr int kVectors = width, kFit = kAccumulators / kVectors;
     constexpr int kRows = std::min(kLanes, kFit >= 16 ? 16 : kFit >= 8 ? 8 : 4);
-    for (const Block& block : blocks) {
-      const float* a = inputs + block.vector * vector_stride;
-      float* rows = totals + int64_t{block.vector} * kLanes * kVectors * kLanes;
-      if (block.channels <= 4) {
-        correlate_rows<Products, kTileStride, 4, kVectors>(a, gradients, rows, tiles,
-                                                           vector_stride);
-        continue;
-      }
-      for (int row = 0; row < block.channels; row += kRows) {
-        correlate_rows<Products, kTileStride, kRows, kVectors>(
-            a + row, gradients, rows + row * kVectors * kLanes, tiles, vector_stride);
-      }
+    if (channels <= 4) {
+      return correlate_rows<Products, kTileStride, 4, kVectors>(inputs, gradients, totals, tiles,
+                                                                vector_stride);
+    }
+    for (int row = 0; row < channels; row += kRows) {
+      correlate_rows<Products, kTileStride, kRows, kVectors>(
+          inputs + row, gradients, totals + row * kVectors * kLanes, tiles, vector_stride);
     }
   });
 }

@@ -94,11 +94,26 @@ class Tiled : public Kernel {
     }
   }
 
-  // Where tap `tap` of row `row` of the weight matrix lies, for output channel 0.
-  int64_t weight_offset(const View& weight, int row, int tap) const {
+  // Calls body(row of the weight matrix, its weights for output 0, each tap's offset from there).
+  template <class Body>
+  CSU_INLINE void for_each_weight_row(const View& weight, const Body& body) const {
     const int inputs = depth_ / scheme_.taps_as_channels();
-    tap += row / inputs;
-    return weight.offset(0, row % inputs, tap / layer.kernel[1], tap % layer.kernel[1]);
+    for (int first = 0; first < scheme_.taps_as_channels(); ++first) {
+      int64_t offsets[kTaps];
+      for (int tap = first; tap < first + kTaps; ++tap) {
+        offsets[tap - first] = weight.offset(0, 0, tap / layer.kernel[1], tap % layer.kernel[1]);
+      }
+      for (int input = 0; input < inputs; ++input) {
+        body(first * inputs + input, weight.as<float>() + weight.offset(0, input), offsets);
+      }
+    }
+  }
+
+  // Narrow layers start at different workers, so that all have something to do.
+  bool is_own(const Worker& worker, int output_vector) const {
+    return (number + output_vector * std::min(worker.count, output_vectors_) / output_vectors_) %
+               worker.count ==
+           worker.index;
   }
 
   const Scheme scheme_;

@@ -1,5 +1,5 @@
 // Copies: from the caller's tensors, between values, and back out.
-#include "cpu/engine/kernel.h"
+#include "cpu/engine/epilogue.h"
 
 namespace csu::engine {
 namespace {
@@ -60,12 +60,41 @@ class Write : public Kernel {
   }
 };
 
+// A gather of one source, whose first steps can be done on the way.
+class Copy : public Kernel {
+ public:
+  explicit Copy(const Layer& layer) : Kernel(layer), epilogue_(layer) {}
+
+  int64_t scratch_floats() const override { return epilogue_.floats(); }
+
+  void run(const Worker& worker, Range bands) const override {
+    const Epilogue epilogue = epilogue_.make(worker, worker.scratch(worker.index));
+    const int64_t vectors = vectors_for(layer.channels), lead = worker.lead;
+    for_each_segment(worker, bands, [&](const Segment& at) {
+      const Line line = worker.line(layer.sources[0], at.n, at.y);
+      float* to = worker.row(*layer.output, at.n, at.y) + at.x * vectors * kLanes;
+      for (int x = 0; x < at.count; ++x) {
+        const float* from = line[at.x + x];
+        for (int v = 0; v < vectors; ++v, from += kLanes, to += kLanes) {
+          __builtin_prefetch(from + lead);
+          __builtin_prefetch(to + lead, 1);
+          store(to, epilogue.of(v)(load(from)));
+        }
+      }
+      apply_steps(worker, layer, at, epilogue.steps);
+    });
+  }
+
+ private:
+  const EpiloguePlan epilogue_;
+};
+
 class Gather : public Kernel {
  public:
   using Kernel::Kernel;
 
   void run(const Worker& worker, Range bands) const override {
-    const int64_t pitch = layer.output->pitch(), lead = worker.lead;
+    const int64_t pitch = layer.output->pitch();
     for_each_segment(worker, bands, [&](const Segment& at) {
       float* out = worker.row(*layer.output, at.n, at.y) + at.x * pitch;
       int channel = 0;
@@ -78,11 +107,7 @@ class Gather : public Kernel {
           const float* from = line[at.x + x];
           float* to = out + x * pitch + channel;
           if (whole) {
-            for (int c = 0; c < padded; c += kLanes) {
-              __builtin_prefetch(from + c + lead);
-              __builtin_prefetch(to + c + lead, 1);
-              store(to + c, load(from + c));
-            }
+            for (int c = 0; c < padded; c += kLanes) store(to + c, load(from + c));
           } else {
             std::copy_n(from, source.channels, to);
           }
@@ -99,6 +124,7 @@ class Gather : public Kernel {
 std::unique_ptr<Kernel> transfer_kernel(const Layer& layer) {
   if (layer.kind == "read") return std::make_unique<Read>(layer);
   if (layer.kind == "write") return std::make_unique<Write>(layer);
+  if (layer.kind == "gather" && layer.sources.size() == 1) return std::make_unique<Copy>(layer);
   if (layer.kind == "gather") return std::make_unique<Gather>(layer);
   return nullptr;
 }

@@ -34,7 +34,10 @@ CSU_INLINE Vector broadcast_bits(const float* from) {
   memcpy(&bits, from, sizeof bits);
   return (Vector)(Bits{} | bits);
 }
-CSU_INLINE Vector leaky(Vector x, float slope) { return x > 0.f ? x : x * slope; }
+// A slope of zero turns -inf into 0, not NaN.
+CSU_INLINE Vector leaky(Vector x, float slope) {
+  return x < 0.f ? (Vector)((Integers)(x * slope) & -int{slope != 0.f}) : x;
+}
 
 constexpr std::make_integer_sequence<int, kLanes> kEachLane;
 

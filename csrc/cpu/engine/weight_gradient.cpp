@@ -4,6 +4,8 @@
 namespace csu::engine {
 namespace {
 
+constexpr int64_t kMostTotals = 1 << 19;
+
 #if defined(__AVX512F__)
 // For `correlate`: each lane holds a channel of two tiles, in bfloat16.
 struct BrainFloatProducts {
@@ -28,8 +30,10 @@ class WeightGradient : public Tiled<Scheme> {
  public:
   explicit WeightGradient(const Layer& layer)
       : Base(layer, kBatchTiles * (pairs_tiles(layer) ? 2 : 1)),
-        rows_(blocks_.size() * kLanes),
-        position_floats_(rows_ * output_vectors_ * kLanes + kLineFloats),
+        piecemeal_(int64_t{kPositions} * this->depth_ * layer.channels > kMostTotals),
+        position_floats_((piecemeal_ ? kPanelVectors : blocks_.size() * output_vectors_) * kLanes *
+                             kLanes +
+                         kLineFloats),
         total_floats_(round_up(kPositions * position_floats_, kLineFloats)),
         partial_floats_(
             round_up((this->depth_ * kTaps + 1) * output_vectors_ * kLanes, kLineFloats)),
@@ -43,22 +47,25 @@ class WeightGradient : public Tiled<Scheme> {
   }
 
   void run(const Worker& worker, Range bands) const override {
-    float* totals = worker.scratch(worker.index);
-    std::fill_n(totals, total_floats_, 0.f);
-    std::fill_n(partial(worker.index, this->depth_, 0), output_vectors_ * kLanes, 0.f);
-    const Tiles tiles = Base::stack(totals + total_floats_);
+    float* scratch = worker.scratch(worker.index);
+    std::fill_n(scratch, total_floats_, 0.f);
+    std::fill_n(partial(worker.index, 0, 0), partial_floats_, 0.f);
+    const Tiles tiles = Base::stack(scratch + total_floats_);
     this->for_each_batch(worker, bands, [&](const Batch& batch) {
 #if defined(__AVX512F__)
       if (paired_) {
         transform_in_pairs(worker, batch, tiles);
-        return accumulate<BrainFloatProducts>(tiles, (batch.tiles() + 1) / 2, totals);
+        return accumulate<BrainFloatProducts>(worker, tiles, (batch.tiles() + 1) / 2);
       }
 #endif
       transform(worker, batch, tiles);
-      accumulate<FloatProducts>(tiles, batch.tiles(), totals);
+      accumulate<FloatProducts>(worker, tiles, batch.tiles());
     });
 
-    restore(totals, worker.index);
+    if (piecemeal_) return;
+    for (const Panel& panel : this->panels_) {
+      for (const Block& block : blocks_) restore(worker, panel, block);
+    }
   }
 
   void finish(const Worker& worker) const override {
@@ -70,21 +77,21 @@ class WeightGradient : public Tiled<Scheme> {
       }
       return sum;
     };
-    const Range rows = Range{0, weight.given() ? this->depth_ : 0}.part(worker.index, worker.count);
-    for (int row = rows.begin; row < rows.end; ++row) {
-      int64_t offsets[kTaps];
-      for (int tap = 0; tap < kTaps; ++tap) offsets[tap] = this->weight_offset(weight, row, tap);
-      for (int v = 0; v < output_vectors_; ++v) {
+    for (int v = 0; v < output_vectors_ && weight.given(); ++v) {
+      if (!this->is_own(worker, v)) continue;
+      const int lanes = std::min(kLanes, layer.channels - v * kLanes);
+      this->for_each_weight_row(weight, [&](int row, float* to, const int64_t* offsets) {
         Vector taps[kTaps];
         for (int tap = 0; tap < kTaps; ++tap) taps[tap] = sum_over_workers(row, v, tap);
-        for (int lane = 0; lane < std::min(kLanes, layer.channels - v * kLanes); ++lane) {
-          float* to = weight.as<float>() + weight.offset(v * kLanes + lane);
+        to += weight.offset(v * kLanes);
+        for (int lane = 0; lane < lanes; ++lane, to += weight.stride[0]) {
           for (int tap = 0; tap < kTaps; ++tap) to[offsets[tap]] = taps[tap][lane];
         }
-      }
+      });
     }
     for (int c = 0; worker.index == 0 && bias.given() && c < layer.channels; ++c) {
-      bias.as<float>()[bias.offset(c)] = sum_over_workers(this->depth_, 0, c / kLanes)[c % kLanes];
+      bias.as<float>()[bias.offset(c)] =
+          sum_over_workers(0, output_vectors_, c / kLanes)[c % kLanes];
     }
   }
 
@@ -109,7 +116,7 @@ class WeightGradient : public Tiled<Scheme> {
       scheme_.transform_inputs(worker, run, inputs.from(0, first));
       scheme_.transform_gradients(worker, run, gradients.from(0, first));
     });
-    float* biases = partial(worker.index, this->depth_, 0);
+    float* biases = partial(worker.index, 0, output_vectors_);
     for (int v = 0; v < output_vectors_; ++v) {
       Vector sum = {};
       for (int tile = 0; tile < batch.tiles(); ++tile) {
@@ -138,45 +145,63 @@ class WeightGradient : public Tiled<Scheme> {
 #endif
 
   template <class Products>
-  void accumulate(Tiles stack, int count, float* totals) const {
-    for (int position = 0; position < kPositions; ++position) {
-      for (const Panel& panel : this->panels_) {
-        correlate<Products, Tiles::kTileStride>(stack.at(0, 0, position), this->live_[position],
-                                                stack.at(blocks_.size() + panel.first, 0, position),
-                                                panel.vectors, totals + offset(position, panel),
-                                                count, stack.vector_stride);
-      }
-    }
-  }
-
-  int64_t offset(int position, const Panel& panel) const {
-    return position * position_floats_ + rows_ * panel.first * kLanes;
-  }
-  // A worker's own sums: [row][vector][tap][lane], and then the bias.
-  float* partial(int worker, int64_t row, int vector) const {
-    return this->kept + worker * partial_floats_ +
-           (row * output_vectors_ + vector) * kTaps * kLanes;
-  }
-
-  void restore(const float* totals, int worker) const {
+  void accumulate(const Worker& worker, Tiles stack, int count) const {
+    const auto add = [&](int position, const Panel& panel, const Block& block) {
+      correlate<Products, Tiles::kTileStride>(
+          stack.at(block.vector, 0, position), block.channels,
+          stack.at(blocks_.size() + panel.first, 0, position), panel.vectors,
+          totals(worker, panel, block) + position * position_floats_, count, stack.vector_stride);
+    };
     for (const Panel& panel : this->panels_) {
-      for (const Block& block : blocks_) {
-        for (int lane = 0; lane < block.channels; ++lane) {
-          for (int v = 0; v < panel.vectors; ++v) {
-            const float* from =
-                totals + ((block.vector * kLanes + lane) * panel.vectors + v) * kLanes;
-            Vector positions[kPositions], taps[kTaps];
-            for (int at = 0; at < kPositions; ++at) positions[at] = load(from + offset(at, panel));
-            Scheme::restore_weights(positions, taps);
-            float* to = partial(worker, block.channel + lane, panel.first + v);
-            for (int tap = 0; tap < kTaps; ++tap) store(to + tap * kLanes, taps[tap]);
+      if (piecemeal_) {
+        for (const Block& block : blocks_) {
+          for (int at = 0; at < kPositions; ++at) {
+            if (is_live(block, at)) add(at, panel, block);
           }
+          restore(worker, panel, block);
+        }
+      } else {
+        for (int at = 0; at < kPositions; ++at) {
+          for (const Block& block : this->live_[at]) add(at, panel, block);
         }
       }
     }
   }
 
-  const int64_t rows_, position_floats_, total_floats_, partial_floats_;
+  bool is_live(const Block& block, int position) const {
+    const auto before = [](const Block& a, const Block& b) { return a.vector < b.vector; };
+    return std::binary_search(this->live_[position].begin(), this->live_[position].end(), block,
+                              before);
+  }
+  // At position 0, as [input][output].
+  float* totals(const Worker& worker, const Panel& panel, const Block& block) const {
+    const int64_t vectors = blocks_.size() * panel.first + block.vector * panel.vectors;
+    return worker.scratch(worker.index) + (piecemeal_ ? 0 : vectors * kLanes * kLanes);
+  }
+  // A worker's own sums: [vector][row][tap][lane], and then the bias.
+  float* partial(int worker, int64_t row, int64_t vector) const {
+    return this->kept + worker * partial_floats_ + (vector * this->depth_ + row) * kTaps * kLanes;
+  }
+
+  // Moves totals into the worker's own sums.
+  void restore(const Worker& worker, const Panel& panel, const Block& block) const {
+    float* const first = totals(worker, panel, block);
+    for (int lane = 0; lane < block.channels; ++lane) {
+      for (int v = 0; v < panel.vectors; ++v) {
+        const float* from = first + (lane * panel.vectors + v) * kLanes;
+        Vector positions[kPositions], taps[kTaps];
+        for (int at = 0; at < kPositions; ++at) positions[at] = load(from + at * position_floats_);
+        Scheme::restore_weights(positions, taps);
+        float* to = partial(worker.index, block.channel + lane, panel.first + v);
+        for (int tap = 0; tap < kTaps; ++tap, to += kLanes) store(to, load(to) + taps[tap]);
+      }
+    }
+    if (piecemeal_) std::fill_n(first, total_floats_, 0.f);
+  }
+
+  // Totals far beyond L2 are made a block and a panel at a time, for each batch.
+  const bool piecemeal_;
+  const int64_t position_floats_, total_floats_, partial_floats_;
   const bool paired_;
 };
 

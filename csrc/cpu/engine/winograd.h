@@ -54,11 +54,6 @@ class Winograd {
     float* rows[kTile] = {};
     for (int i = 0; i < height; ++i) rows[i] = worker.row(*layer_.output, run.n, top + i * down);
 
-    const auto finish = [&](int64_t x, int count) {
-      for (int i = 0; i < height && epilogue.steps < layer_.steps.size(); ++i) {
-        apply_steps(worker, layer_, {run.n, top + i * down, x, count, across}, epilogue.steps);
-      }
-    };
     for (int tile = 0; tile < run.count; ++tile) {
       const int64_t left = origin(run.column + tile, across);
       const int width = pixels_inside(left, layer_.width, across);
@@ -71,10 +66,13 @@ class Winograd {
           write_tile(stack.at(v, tile), rows, at, step, height, width, finished);
         }
       }
-      if (across > 1) finish(left, width);
     }
-    const int64_t left = kTile * run.column;
-    if (across == 1) finish(left, std::min<int64_t>(kTile * run.count, layer_.width - left));
+    if (epilogue.steps == layer_.steps.size()) return;
+    for_each_segment(run, [&](int64_t x, int count, int step) {
+      for (int i = 0; i < height; ++i) {
+        apply_steps(worker, layer_, {run.n, top + i * down, x, count, step}, epilogue.steps);
+      }
+    });
   }
 
   static void transform_weights(const Vector* taps, Vector* positions) {
@@ -93,6 +91,21 @@ class Winograd {
   static CSU_INLINE int pixels_inside(int64_t first, int64_t length, int dilation) {
     const int64_t inside = dilation == 1 ? length - first : ceil_div(length - first, dilation);
     return static_cast<int>(clamp<int64_t>(inside, 0, kTile));
+  }
+  // Calls body(x, count, step) for the columns of a run. A tile of each phase leaves no gaps.
+  template <class Body>
+  void for_each_segment(const TileRun& run, const Body& body) const {
+    const int across = layer_.dilation[1];
+    for (int64_t tile = run.column, end = tile + run.count; tile < end;) {
+      const int64_t left = origin(tile, across);
+      const int64_t whole = tile % across == 0 ? (end - tile) / across * across : 0;
+      if (whole > 0) {
+        body(left, std::min(kTile * whole, layer_.width - left), 1);
+      } else {
+        body(left, pixels_inside(left, layer_.width, across), across);
+      }
+      tile += std::max<int64_t>(whole, 1);
+    }
   }
   static bool comes_in_pairs(const IndexMap& map) {
     for (size_t i = 1; i < map.size(); i += 2) {
@@ -146,7 +159,7 @@ class Winograd {
     const int64_t top = origin(run.row, down), pitch = source.value->pitch();
     const int64_t height = source.rows.size(), width = source.columns.size();
     const int32_t* columns = source.columns.data();
-    const int64_t ahead = std::max(kTile * pitch, worker.lead / 2);
+    const int64_t ahead = std::max(kTile * across * pitch, worker.lead / 2);
     const float* rows[kFrom];
     for (int i = 0; i < kFrom; ++i) {
       const int64_t y = top + i * down;
