@@ -24,7 +24,9 @@ class Convolution : public Tiled<Scheme> {
   bool runs_whole() const override {
     return layer.learning && int64_t{depth_} * layer.channels >= 128 * 128;
   }
-  int64_t staged_floats() const override { return runs_whole() * kPositions * position_floats(); }
+  int64_t staged_floats(int) const override {
+    return runs_whole() * kPositions * position_floats();
+  }
   int64_t kept_floats(int) const override { return !runs_whole() * kPositions * position_floats(); }
 
   // A digest of the weights themselves also sees writes that bump no version counter.

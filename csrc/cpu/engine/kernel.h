@@ -130,13 +130,15 @@ class Kernel {
   virtual int64_t scratch_floats() const { return 0; }  // for each worker, during one call
   virtual int64_t kept_floats(int /*workers*/) const { return 0; }  // from run to run, at `kept`
 
-  virtual int64_t staged_floats() const { return 0; }  // for all workers, from `stage` to `run`
+  // For all workers, from `stage` to `unstage`, which are called only if there are any.
+  virtual int64_t staged_floats(int /*workers*/) const { return 0; }
 
   // In this order. `inspect` and `combine` are called on one worker, the others on all.
   virtual void inspect(const Worker&) {}
   virtual void prepare(const Worker&) const {}
   virtual void stage(const Worker&) const {}
   virtual void run(const Worker& worker, Range bands) const = 0;
+  virtual void unstage(const Worker&) const {}
   virtual void combine(const Worker&) const {}  // if joint, straight after `run`
   virtual void finish(const Worker&) const {}   // after every layer has run
 

@@ -49,7 +49,8 @@ Program::Program(std::vector<std::shared_ptr<Value>> values, std::vector<Layer> 
   int64_t longest_row = 0, most_channels = 0;
   for (const auto& kernel : kernels_) {
     scratch_floats_ = std::max(scratch_floats_, round_up(kernel->scratch_floats(), kLineFloats));
-    staged_floats_ = std::max(staged_floats_, round_up(kernel->staged_floats(), kLineFloats));
+    staged_floats_ =
+        std::max(staged_floats_, round_up(kernel->staged_floats(threads), kLineFloats));
     kept_floats_ += round_up(kernel->kept_floats(threads), kLineFloats);
     for (const Source& source : kernel->layer.sources) {
       most_channels = std::max<int64_t>(most_channels, source.channels);
@@ -100,12 +101,13 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
       for (const auto& kernel : kernels_) kernel->prepare(worker);
     });
     for (const Task& task : schedule_.tasks) {
-      const bool stages = task.kernel->staged_floats() > 0;
+      const bool stages = task.kernel->staged_floats(threads_) > 0;
       if (stages) on_workers(true, [&](const Worker& worker) { task.kernel->stage(worker); });
       on_workers(task.waits || stages, [&](Worker worker) {
         if (task.kernel->is_joint()) worker.division.halves = 1;
         task.kernel->run(worker, task.bands[worker.half()]);
       });
+      if (stages) on_workers(true, [&](const Worker& worker) { task.kernel->unstage(worker); });
       if (!task.kernel->is_joint()) continue;
       on_workers(true, [&](const Worker& worker) {
         if (worker.index == 0) task.kernel->combine(worker);

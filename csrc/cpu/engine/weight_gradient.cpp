@@ -40,7 +40,13 @@ class WeightGradient : public Tiled<Scheme> {
         paired_(pairs_tiles(layer)) {}
 
   bool runs_whole() const override { return true; }
-  int64_t kept_floats(int workers) const override { return workers * partial_floats_; }
+  // A wide layer's partial sums are added up at once, so that all such layers can share a buffer.
+  int64_t staged_floats(int workers) const override {
+    return piecemeal_ * workers * partial_floats_;
+  }
+  int64_t kept_floats(int workers) const override {
+    return !piecemeal_ * workers * partial_floats_;
+  }
   int64_t scratch_floats() const override {
     return total_floats_ +
            vectors() * (Base::stack(nullptr).vector_stride + Base::stack(nullptr, 2).vector_stride);
@@ -49,7 +55,7 @@ class WeightGradient : public Tiled<Scheme> {
   void run(const Worker& worker, Range bands) const override {
     float* scratch = worker.scratch(worker.index);
     std::fill_n(scratch, total_floats_, 0.f);
-    std::fill_n(partial(worker.index, 0, 0), partial_floats_, 0.f);
+    std::fill_n(partial(worker, worker.index, 0, 0), partial_floats_, 0.f);
     const Tiles tiles = Base::stack(scratch + total_floats_);
     this->for_each_batch(worker, bands, [&](const Batch& batch) {
 #if defined(__AVX512F__)
@@ -68,12 +74,20 @@ class WeightGradient : public Tiled<Scheme> {
     }
   }
 
+  void unstage(const Worker& worker) const override { write_gradients(worker); }
   void finish(const Worker& worker) const override {
+    if (!piecemeal_) write_gradients(worker);
+  }
+
+ private:
+  using typename Base::Batch;
+
+  void write_gradients(const Worker& worker) const {
     const View weight = worker.tensor(layer.tensors[0]), bias = worker.tensor(layer.tensors[1]);
     const auto sum_over_workers = [&](int row, int vector, int tap) {
       Vector sum = {};
       for (int other = 0; other < worker.count; ++other) {
-        sum += load(partial(other, row, vector) + tap * kLanes);
+        sum += load(partial(worker, other, row, vector) + tap * kLanes);
       }
       return sum;
     };
@@ -95,9 +109,6 @@ class WeightGradient : public Tiled<Scheme> {
     }
   }
 
- private:
-  using typename Base::Batch;
-
   static bool pairs_tiles([[maybe_unused]] const Layer& layer) {
 #if defined(__AVX512F__)
     return repays_shortening(layer) && __builtin_cpu_supports("avx512bf16");
@@ -116,7 +127,7 @@ class WeightGradient : public Tiled<Scheme> {
       scheme_.transform_inputs(worker, run, inputs.from(0, first));
       scheme_.transform_gradients(worker, run, gradients.from(0, first));
     });
-    float* biases = partial(worker.index, 0, output_vectors_);
+    float* biases = partial(worker, worker.index, 0, output_vectors_);
     for (int v = 0; v < output_vectors_; ++v) {
       Vector sum = {};
       for (int tile = 0; tile < batch.tiles(); ++tile) {
@@ -179,8 +190,9 @@ class WeightGradient : public Tiled<Scheme> {
     return worker.scratch(worker.index) + (piecemeal_ ? 0 : vectors * kLanes * kLanes);
   }
   // A worker's own sums: [vector][row][tap][lane], and then the bias.
-  float* partial(int worker, int64_t row, int64_t vector) const {
-    return this->kept + worker * partial_floats_ + (vector * this->depth_ + row) * kTaps * kLanes;
+  float* partial(const Worker& worker, int of, int64_t row, int64_t vector) const {
+    return (piecemeal_ ? worker.staged : this->kept) + of * partial_floats_ +
+           (vector * this->depth_ + row) * kTaps * kLanes;
   }
 
   // Moves totals into the worker's own sums.
@@ -192,7 +204,7 @@ class WeightGradient : public Tiled<Scheme> {
         Vector positions[kPositions], taps[kTaps];
         for (int at = 0; at < kPositions; ++at) positions[at] = load(from + at * position_floats_);
         Scheme::restore_weights(positions, taps);
-        float* to = partial(worker.index, block.channel + lane, panel.first + v);
+        float* to = partial(worker, worker.index, block.channel + lane, panel.first + v);
         for (int tap = 0; tap < kTaps; ++tap, to += kLanes) store(to, load(to) + taps[tap]);
       }
     }
