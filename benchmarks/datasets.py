@@ -68,8 +68,9 @@ PUBLIC = {
     "generated": lambda _: generated(),
     "stack": lambda _: {"stack": moving_stack()},
     "stack_frames": _frames_apart,
-    # The images' recipe is not tuned on these. The error bars are, on the last two.
+    # Only the error bars are tuned on any of these, and on neither of the first two.
     "w2s": lambda data: real_pairs(data / "W2S"),
+    "bsd68_40": lambda data: with_gaussian_noise(data / "BSD68", 40),
     "set14_15": lambda data: with_gaussian_noise(data / "Set14", 15),
     "set14_50": lambda data: with_gaussian_noise(data / "Set14", 50),
     "set12_10": lambda data: with_gaussian_noise(data / "Set12", 10),

@@ -125,7 +125,7 @@ class _Runner:
                 return tape.play(image, state)
         tape = Tape(module, image)
         outputs = self.run(module, forward, [image], tape)
-        tape.whole &= not self.at_once
+        tape.whole &= bool(self.history) and not self.at_once
         tape.finish(outputs)
         for oldest in list(self.tapes)[: 1 - CpuEngine.SHAPES_KEPT]:
             del self.tapes[oldest]

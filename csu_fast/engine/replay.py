@@ -56,7 +56,8 @@ class Tape:
     def __init__(self, module: nn.Module, image: Tensor) -> None:
         self.whole = True
         self._modes = modes()
-        self._training = [(part, part.training) for part in module.modules()]
+        # Not the module itself, which its tapes would keep alive.
+        self._training = [(part, part.training) for part in module.modules() if part is not module]
         self._entries = [
             _Entry(table, name, geometry(tensor))
             for part in module.modules()
@@ -103,8 +104,8 @@ class Tape:
         if isinstance(item, Tensor):
             self.whole &= id(item) in self._places
             return self._places.get(id(item))
-        if isinstance(item, slice):
-            self.whole &= not list(tensors_in([item.start, item.stop, item.step]))
+        hidden = [item.start, item.stop, item.step] if isinstance(item, slice) else item
+        self.whole &= not list(tensors_in(hidden))
         return item
 
     def state(self) -> list[Tensor] | None:

@@ -19,6 +19,7 @@ from csu_fast.inference.devices import predicting
 from csu_fast.inference.ensembles import ENSEMBLES, Ensemble
 from csu_fast.inference.gaps import GAP_REACH, fill_gaps
 from csu_fast.inference.tiling import round_up, run_tiled
+from csu_fast.io.lazy import ChunkCache
 from csu_fast.io.series import Block, Piece, Series
 from csu_fast.networks.base import WHOLE_IMAGE
 from csu_fast.noise.calibration import Calibration
@@ -27,6 +28,7 @@ DTYPE_RULES = ("auto", "same", "float32")
 
 # Small planes go through together, up to about this many pixels.
 _BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
+_CONTEXT_BYTES = 2**26  # of neighbouring planes, kept ready
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Predictor:
         if whole and math.prod(series.plane_shape[1:]) > WHOLE_IMAGE:
             cause = "this network or ensemble takes whole planes, of at most 2048×2048 pixels"
             raise InputError(series.name, cause)
-        source = source or series.blocks()
+        source, cache = source or series.blocks(), ChunkCache(_CONTEXT_BYTES)
         while blocks := list(itertools.islice(source, self._batch(series))):
             # Alpha and noiseless channels keep the value they are given here.
             results = [
@@ -108,6 +110,7 @@ class Predictor:
                     for block, result in zip(blocks, results, strict=True)
                     for piece, target in zip(*map(series.pieces, (block, result)), strict=True)
                 ],
+                cache,
             )
             yield from results
 
@@ -117,7 +120,12 @@ class Predictor:
             result[index] = pixels
         return result
 
-    def fill(self, series: Series, pieces: Sequence[tuple[Piece, NDArray]]) -> None:
+    def fill(
+        self,
+        series: Series,
+        pieces: Sequence[tuple[Piece, NDArray]],
+        cache: ChunkCache | None = None,
+    ) -> None:
         """Writes each piece's result to the array beside it, unless the piece has no noise."""
 
         def batch_key(pair: tuple[Piece, NDArray]) -> tuple[int, ...]:
@@ -128,7 +136,7 @@ class Predictor:
         noisy = [pair for pair in pieces if self.calibration[pair[0].group].has_noise]
         for _, alike in itertools.groupby(sorted(noisy, key=batch_key), batch_key):
             while batch := list(itertools.islice(alike, self._batch(series))):
-                self._run([self._prepare(series, *pair) for pair in batch])
+                self._run([self._prepare(series, *pair, cache) for pair in batch])
 
     @property
     def _denoises(self) -> bool:
@@ -137,7 +145,9 @@ class Predictor:
     def _batch(self, series: Series) -> int:
         return max(1, _BATCH_PIXELS[self.device.type] // math.prod(series.plane_shape))
 
-    def _prepare(self, series: Series, piece: Piece, target: NDArray) -> _Work:
+    def _prepare(
+        self, series: Series, piece: Piece, target: NDArray, cache: ChunkCache | None
+    ) -> _Work:
         group, frame, rows, pixels = piece
         denoiser, calibration = self.denoisers[group], self.calibration[group]
         halo, alignment = denoiser.halo + GAP_REACH + 1, denoiser.alignment
@@ -148,7 +158,8 @@ class Predictor:
         pixels = calibration.mended(pixels)
         inputs = calibration.normalise(pixels)[None]
         if denoiser.context:
-            inputs = np.stack([inputs[0], *calibration.context(series, group, frame, read)])
+            context = calibration.context(series, group, frame, read, cache=cache)
+            inputs = np.stack([inputs[0], *context])
         kept = slice(rows.start - start, rows.stop - start)
         return _Work(group, pixels[:, kept], inputs, kept, target)
 

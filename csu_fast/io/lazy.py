@@ -68,9 +68,9 @@ def _overlaps(span: range, chunk: int) -> Iterator[tuple[int, slice, slice]]:
 class ChunkCache:
     """The chunks of one file that were decoded last. It runs one decoder at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int | None = None) -> None:
         self._chunks: OrderedDict[Hashable, NDArray] = OrderedDict()
-        self._bytes = 0
+        self._bytes, self._most_bytes = 0, most_bytes or CACHE_BYTES
         self._closed = False
         self._lock = threading.Lock()
 
@@ -84,7 +84,7 @@ class ChunkCache:
                 if self._closed:
                     raise ValueError("it is closed")
                 if (key, place) not in self._chunks:
-                    while self._bytes > CACHE_BYTES:
+                    while self._bytes > self._most_bytes:
                         self._bytes -= self._chunks.popitem(last=False)[1].nbytes
                     self._chunks[key, place] = decode(place)
                     self._bytes += self._chunks[key, place].nbytes

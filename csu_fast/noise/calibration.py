@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from csu_fast.errors import InputError
-from csu_fast.io.series import Series
+from csu_fast.io.lazy import ChunkCache
+from csu_fast.io.series import Index, Series
 from csu_fast.noise.correlation import Correlation, find_correlation
 from csu_fast.noise.grain import Grain, finite, row_step
 from csu_fast.noise.hot_pixels import without_hot_pixels
@@ -78,12 +79,27 @@ class Calibration:
             return plane
         return without_hot_pixels(plane, self.hot_jump)
 
-    def context(self, series: Series, group: int, frame: int, *window: slice) -> list[NDArray]:
-        """A window of each neighbouring plane, normalised. A plane that is not there is zeros."""
+    def context(
+        self,
+        series: Series,
+        group: int,
+        frame: int,
+        *window: slice,
+        cache: ChunkCache | None = None,
+    ) -> list[NDArray]:
+        """A window of each neighbouring plane, normalised. A plane that is not there is zeros.
+
+        A `cache` for this series spares preparing a plane again for each of its neighbours.
+        """
         sides = zip(series.plane_shape, (slice(None), *window, slice(None)), strict=False)
-        absent = np.zeros([len(range(side)[part]) for side, part in sides], np.float32)
+        parts = [range(side)[part] for side, part in sides]
+
+        def prepared(place: Index) -> NDArray:
+            return self.normalise(self.mended(series.window(group, place[0], *window)))
+
+        at = prepared if cache is None else cache.keeping(prepared, (group, *parts))
         return [
-            absent if n is None else self.normalise(self.mended(series.window(group, n, *window)))
+            np.zeros(list(map(len, parts)), np.float32) if n is None else at((n,))
             for n in (self.stack.neighbours(frame) if self.stack else [None] * len(CONTEXT))
         ]
 

@@ -31,7 +31,7 @@ Teacher = Model | nn.Module  # a caller's own, which works in the data's own uni
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**20}
 # Even where the picture is flattest, this share of a blind prediction's error is not the noise.
 _LEAST_ERROR = 0.01
-_JITTER, _HIDDEN_DETAIL = 0.08, 0.35  # fitted to the coverage of synthetic noise; see _calibrate
+_JITTER, _HIDDEN_DETAIL = 0.08, 0.5  # fitted to the coverage of synthetic noise; see _calibrate
 _TILES_AT_A_TIME = 8
 _NUDGE = 0.3  # of the noise's size, for measuring how a teacher responds to it
 

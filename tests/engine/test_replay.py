@@ -1,4 +1,6 @@
 import copy
+import gc
+import weakref
 
 import pytest
 import torch
@@ -90,6 +92,7 @@ OUTSIDE = torch.ones(())
         lambda x, conv: conv(x) * x.max().item(),
         lambda x, conv: conv(x) if x.sum() > 0 else -conv(x),
         lambda x, conv: conv(x) * OUTSIDE,
+        lambda x, conv: conv(torch.cat(x.aminmax(dim=1, keepdim=True))),
         lambda x, conv: Doubled.apply(conv(x).tanh()),
         lambda x, conv: conv(x) * torch.no_grad()(conv)(x),
     ],
@@ -108,3 +111,14 @@ def test_shapes_that_depend_on_the_data_are_an_error():
     images[0] = -1
     with pytest.raises(RuntimeError, match="not static"):
         static(images)
+
+
+def test_a_tape_keeps_neither_its_module_nor_its_input_alive():
+    static, image = accelerate(MODULES["unet"](), static=True), torch.ones(1, 1, 8, 8)
+    static(image)
+    alive = weakref.ref(image), weakref.ref(static)
+    del image
+    assert alive[0]() is None
+    del static
+    gc.collect()
+    assert alive[1]() is None
