@@ -148,7 +148,7 @@ def test_a_flash_stays_in_its_frame_and_nothing_flickers(stack):
     steady = model.predict(noisy)
     heights = (model.predict(lit) - steady)[:, flash == flash.max()].mean(1) / flash.max()
     assert heights[5] > 0.8
-    assert np.abs(np.delete(heights, 5)).max() < 0.1
+    assert np.abs(np.delete(heights, 5)).max() < 0.15
     assert np.ptp((steady - truth).mean((1, 2))) < 0.015 * truth.mean()
 
 

@@ -31,7 +31,6 @@ Teacher = Model | nn.Module  # a caller's own, which works in the data's own uni
 _BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**20}
 # Even where the picture is flattest, this share of a blind prediction's error is not the noise.
 _LEAST_ERROR = 0.01
-_JITTER, _HIDDEN_DETAIL = 0.08, 0.5  # fitted to the coverage of synthetic noise; see _calibrate
 _TILES_AT_A_TIME = 8
 _NUDGE = 0.3  # of the noise's size, for measuring how a teacher responds to it
 
@@ -116,9 +115,11 @@ def _calibrate(shares: Tensor, telling: Tensor) -> None:
     A small share is mostly the teacher's jitter. And the finest detail passes for noise even where
     the picture is flattest, the more so the more detail there is elsewhere.
     """
-    shares.mul_(shares * (1 + _JITTER) / (shares + _JITTER))
+    # Fitted to the intervals' coverage under synthetic noise, for grey and for colour.
+    jitter, hidden_detail = (0.08, 0.42) if shares.shape[1] == 1 else (0.04, 0.55)
+    shares.mul_(shares * (1 + jitter) / (shares + jitter))
     typical = (shares * telling).sum((0, 2, 3), keepdim=True) / telling.sum().clamp_min(1)
-    shares.add_(typical, alpha=_HIDDEN_DETAIL)
+    shares.add_(typical, alpha=hidden_detail)
 
 
 def _by_response(pool: Pool, teacher: Denoiser, device: torch.device) -> Labels:
