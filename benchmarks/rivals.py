@@ -29,13 +29,13 @@ def by_careamics(images, seconds, tuned):
     colour = images[0].ndim == 3
     options = {"batch_size": 16, "trainer_params": {}}
     if tuned:
-        epochs = max(round(seconds / 3), 3)  # of 25 steps, which take about 3 s on 2 cores
+        epochs = max(round(seconds / 1.5), 3)  # of 25 steps, which take about 1.5 s on 2 cores
         options = {
-            "batch_size": 8,
+            "batch_size": 4,
             "use_n2v2": True,
-            "masked_pixel_percentage": 2.0,
+            "masked_pixel_percentage": 6.0,
             "num_steps": 25,
-            "optimizer_params": {"lr": 1.5e-3},
+            "optimizer_params": {"lr": 5e-4},
             "lr_scheduler": "StepLR",
             "lr_scheduler_params": {"step_size": epochs // 3, "gamma": 0.35},
             "trainer_params": {},
