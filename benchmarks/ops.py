@@ -45,14 +45,19 @@ def workload(example, function, call):
     return run
 
 
-def bytes_moved(name, example, call):
-    """What the op must read and write."""
+def plain_copy(name, example, call, device):
+    """Of as many bytes as the op must read and write."""
     outputs, gradients = workload(example, example.op, call)()
     inputs = tensors_in(outputs if "patches" in name else call[0])
     moved = inputs + tensors_in(outputs) * (1 + bool(gradients)) + tensors_in(gradients)
     if "loss" in example.op.__name__ or "mse" in name or "softmax" in name:
         moved += inputs  # the backward pass reads them again
-    return sum(one.nbytes for one in moved)
+    source = torch.ones(sum(one.nbytes for one in moved) // 8, device=device)
+    copy = functools.partial(torch.empty_like(source).copy_, source)
+    # A fragmented heap grows for several calls, and a first touch can cost ten times the op.
+    # This leaves it room that has been touched.
+    source.repeat(3)
+    return copy
 
 
 def measure(name, shape, device, compiled):
@@ -65,11 +70,7 @@ def measure(name, shape, device, compiled):
     if compiled and name not in NOT_COMPILED:
         torch.compiler.reset()
         contenders["compile"] = workload(example, torch.compile(eager, dynamic=False), call)
-    source = torch.ones(bytes_moved(name, example, call) // 8, device=device)
-    contenders["copy"] = functools.partial(torch.empty_like(source).copy_, source)
-    # A fragmented heap grows for several calls, and a first touch can cost ten times the op.
-    # This leaves it room that has been touched.
-    source.repeat(3)
+    contenders["copy"] = plain_copy(name, example, call, device)
     times, peer = race(contenders, rounds=2, burst_seconds=0.03), ""
     if name in LIBRARIES and device == "cpu":
         library, set_up = LIBRARIES[name]
