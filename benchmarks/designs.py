@@ -90,6 +90,30 @@ class NormalisedUNet(nn.Module):
         return self.tail(x)
 
 
+def ffdnet(channels=3, depth=12, width=96):
+    """Zhang et al. 2018, without its map of the noise: all at half the resolution."""
+    middle = (layer for _ in range(depth - 2) for layer in (conv(width, width), nn.ReLU(True)))
+    body = conv(4 * channels, width), nn.ReLU(True), *middle, conv(width, 4 * channels)
+    return nn.Sequential(nn.PixelUnshuffle(2), *body, nn.PixelShuffle(2))
+
+
+class Gated(nn.Sequential):
+    def forward(self, x):
+        return x * super().forward(x)
+
+
+def rcan(channels=1, width=32, groups=2, blocks=3):
+    """Zhang et al. 2018, at the width that microscopy uses: attention over channels."""
+
+    def block():
+        squeeze = conv(width, width // 8, 1), nn.ReLU(True), conv(width // 8, width, 1)
+        attention = Gated(nn.AdaptiveAvgPool2d(1), *squeeze, nn.Sigmoid())
+        return Residual(conv(width, width), nn.ReLU(True), conv(width, width), attention)
+
+    body = (Residual(*(block() for _ in range(blocks)), conv(width, width)) for _ in range(groups))
+    return nn.Sequential(conv(channels, width), Residual(*body), conv(width, channels))
+
+
 class ImageOnly(nn.Module):
     def __init__(self, name, channels, **options):
         super().__init__()
@@ -112,4 +136,6 @@ DESIGNS = {
     "drunet": (DRUNet, 3),
     "ircnn": (ircnn, 1),
     "normalised_unet": (NormalisedUNet, 1),
+    "ffdnet": (ffdnet, 3),
+    "rcan": (rcan, 1),
 }

@@ -96,6 +96,9 @@ class Resample : public Kernel {
  public:
   using Kernel::Kernel;
 
+  int64_t band_pixels() const override {
+    return std::max<int64_t>(layer.width, layer.sources[0].columns.size());
+  }
   Range rows_read(const Source&, Range rows) const override {
     const Taps& taps = layer.taps[0];
     const auto first = taps.indices.begin() + taps.starts[rows.begin];
