@@ -4,6 +4,7 @@
 #include "common/kernels.h"
 #include "cpu/matrix.h"
 #include "cpu/parallel.h"
+#include "cpu/transpose.h"
 
 namespace csu {
 namespace {
@@ -11,11 +12,8 @@ namespace {
 void orthogonalise_one(int iterations, std::array<float, 3> polynomial, const float* from,
                        int64_t rows, int64_t columns, float* to) {
   Matrix x(rows, columns), turned(columns, rows);
-  for (int64_t i = 0; i < rows; ++i) {
-    std::copy_n(from + i * columns, columns, x[i]);
-    float* column = turned[0] + i;
-    for (int64_t j = 0; j < columns; ++j) column[j * turned.pitch] = from[i * columns + j];
-  }
+  for (int64_t i = 0; i < rows; ++i) std::copy_n(from + i * columns, columns, x[i]);
+  transpose(from, columns, turned[0], turned.pitch, columns, rows);
   Matrix gram(rows, rows), product(rows, rows), factor(rows, rows), spare(rows, rows);
   multiply(x, turned, rows, columns, rows, gram);
   float squared_norm = 0;
