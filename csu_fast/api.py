@@ -93,7 +93,7 @@ def denoise(
     if ensemble == "fusion":
         training.setdefault("fusion", "blend")
     model = train(as_array(noisy), axes=axes, **training)
-    precision = training.get("precision", "float32")
+    precision = training.get("precision") or "float32"
     return model.predict(noisy, axes=axes, ensemble=ensemble, dtype=dtype, precision=precision)
 
 

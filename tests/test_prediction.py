@@ -132,3 +132,17 @@ def test_a_colour_model_refuses_grey_images(scene):
     model = csu_fast.train(np.stack([scene[0]] * 3, axis=-1), steps=2)
     with pytest.raises(csu_fast.InputError, match="trained on colour"):
         model.predict(scene[0])
+
+
+def test_a_callers_autocast_does_not_reach_a_mixed_prediction(model, scene):
+    noisy = scene[0][:48, :48].astype(np.float32)
+    with csu_fast.ops.use_backend("reference"):
+        expected = model.predict(noisy, precision="mixed")
+        with torch.autocast("cpu"):
+            np.testing.assert_array_equal(model.predict(noisy, precision="mixed"), expected)
+
+
+def test_a_precision_of_none_counts_as_not_given(scene):
+    noisy = scene[0][:48, :48]
+    expected = csu_fast.denoise(noisy, steps=2)
+    np.testing.assert_array_equal(csu_fast.denoise(noisy, steps=2, precision=None), expected)

@@ -70,5 +70,5 @@ def repeatable() -> Iterator[None]:
 def predicting(device: torch.device, precision: str = "float32") -> Iterator[None]:
     """cuDNN's default, TF32, makes a result depend on its tiling, so it counts as mixed."""
     exact = exact_float32(device) if precision == "float32" else contextlib.nullcontext()
-    with repeatable(), exact:
+    with repeatable(), torch.autocast(device.type, enabled=False), exact:
         yield
