@@ -29,7 +29,7 @@ if(CSU_FAST_BACKEND STREQUAL cuda)
 else()
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS csrc/cpu/*.cpp)
   target_sources(${module} PRIVATE ${kernels})
-  set(flags_avx2 -mavx2 -mfma)
+  set(flags_avx2 -mavx2 -mfma -mprfchw)
   set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl
                    -mprefer-vector-width=512)
   # Without -fno-trapping-math GCC leaves every loop with a floating-point select scalar.

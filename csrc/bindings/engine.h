@@ -21,8 +21,9 @@ class GraphReader {
     return values.emplace_back(described.attr("native").cast<std::shared_ptr<Value>>()).get();
   }
 
-  Layer layer(pybind11::handle described) {
+  Layer layer(pybind11::handle described, int workers) {
     Layer layer;
+    layer.workers = workers;
     const auto read = [&](const char* name, auto& field) {
       field = described.attr(name).cast<std::remove_reference_t<decltype(field)>>();
     };
@@ -44,6 +45,7 @@ class GraphReader {
                              sources(step.attr("operands")), step.attr("alpha").cast<float>(),
                              step.attr("beta").cast<float>()});
     }
+    if (layer.steps.size() > kMostSteps) throw pybind11::value_error("a layer has too many steps");
     for (pybind11::handle taps : described.attr("taps")) {
       layer.taps.push_back({array<int32_t>(taps.attr("starts")),
                             array<int32_t>(taps.attr("indices")),
@@ -89,11 +91,12 @@ class GraphReader {
       source.samples = index_map(described.attr("samples"), from.samples);
       source.rows = index_map(described.attr("rows"), turned ? from.width : from.height);
       source.columns = index_map(described.attr("columns"), turned ? from.height : from.width);
-      const auto gap = [](int a, int b) { return b != a + 1; };
       const IndexMap& columns = source.columns;
-      source.dense = !turned && vectors_for(source.channels) == vectors_for(from.channels) &&
-                     columns[0] >= 0 &&
-                     std::adjacent_find(columns.begin(), columns.end(), gap) == columns.end();
+      const int spacing = columns.size() > 1 ? columns[1] - columns[0] : 0;
+      const auto uneven = [=](int a, int b) { return b < 0 || b - a != spacing; };
+      source.evenly_spaced =
+          !turned && columns[0] >= 0 &&
+          std::adjacent_find(columns.begin(), columns.end(), uneven) == columns.end();
     }
     return all;
   }
@@ -106,7 +109,7 @@ inline void bind_engine(pybind11::module_& module) {
       .def(py::init([](py::list described, int threads) {
         GraphReader reader;
         std::vector<Layer> layers;
-        for (py::handle layer : described) layers.push_back(reader.layer(layer));
+        for (py::handle layer : described) layers.push_back(reader.layer(layer, threads));
         return std::make_unique<Program>(std::move(reader.values), std::move(layers), threads);
       }))
       .def_property_readonly("work_floats", &Program::work_floats)

@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 Shape = tuple[int, int, int, int]
 Pair = tuple[int, int]
 ABSENT = -1  # in an index map it reads as zero; as a tensor's position, there is no tensor
+MOST_STEPS = 6  # of one layer, as in C++
 
+_TALLEST_CELL = 4  # of a pooling that takes one pass
 _creation = itertools.count()
 
 
@@ -154,8 +156,21 @@ class Taps(NamedTuple):
             np.broadcast_to(weights, order.shape)[order].astype(np.float32),
         )
 
+    @classmethod
+    def identity(cls, length: int) -> "Taps":
+        return cls.of(length, span(length), span(length), 1.0)
+
+    @property
+    def length(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def only_copies(self) -> bool:
+        """Whether each output is one input, and all have the same weight."""
+        return bool((np.diff(self.starts) == 1).all() and (self.weights == self.weights[0]).all())
+
     def adjoint(self, length: int) -> "Taps":
-        outputs = np.repeat(span(len(self.starts) - 1), np.diff(self.starts))
+        outputs = np.repeat(span(self.length), np.diff(self.starts))
         return Taps.of(length, self.indices, outputs, self.weights)
 
 
@@ -218,15 +233,14 @@ class Graph:
     def scaled(self, image: Image, factor: float) -> Image:
         return image if factor == 1 else self.apply(image, Op.LINEAR, alpha=factor)
 
-    # The newer operand goes first, so that the step can join the layer that makes it.
     def sum(self, first: Image, second: Image, alpha: float = 1.0) -> Image:
         """first + alpha·second."""
-        if second[0].value.age > first[0].value.age:
+        if _rank(second) > _rank(first):
             return self.apply(second, Op.ADD, first, alpha=1.0, beta=alpha)
         return self.apply(first, Op.ADD, second, alpha=alpha, beta=1.0)
 
     def product(self, first: Image, second: Image) -> Image:
-        older, newer = sorted((first, second), key=lambda image: image[0].value.age)
+        older, newer = sorted((first, second), key=_rank)
         return self.apply(newer, Op.MULTIPLY, older)
 
     def row_moments(self, first: Image, second: Image) -> Image:
@@ -234,7 +248,14 @@ class Graph:
         return self.add("row_moments", (*first.shape[:3], 4), (*first, *second))
 
     def resample(self, image: Image, down: Taps, across: Taps) -> Image:
-        shape = (*image.shape[:2], len(down.starts) - 1, len(across.starts) - 1)
+        if down.only_copies and across.only_copies:  # as the gradient of a pooling does
+            factor = float(down.weights[0] * across.weights[0])
+            return self.scaled(image, factor).take(2, down.indices).take(3, across.indices)
+        if np.diff(down.starts).max() > _TALLEST_CELL and across.length < image.shape[3]:
+            # Each row first, while it is in cache and on its own core.
+            image = self.resample(image, Taps.identity(image.shape[2]), across)
+            across = Taps.identity(across.length)
+        shape = (*image.shape[:2], down.length, across.length)
         return self.add("resample", shape, self.joined(image), taps=(down, across))
 
     def shuffle(self, image: Image, factor: int) -> Image:
@@ -246,6 +267,11 @@ class Graph:
         n, channels, height, width = image.shape
         shape = n, channels * factor**2, height // factor, width // factor
         return self.add("pixel_unshuffle", shape, self.joined(image), stride=(factor, factor))
+
+
+def _rank(image: Image) -> tuple[bool, int]:
+    """Of two operands a whole value goes first, and then the newer. Its maker may take the step."""
+    return len(image) == 1 and image[0].is_whole, image[0].value.age
 
 
 def spread_out(indices: NDArray, stride: int) -> NDArray:

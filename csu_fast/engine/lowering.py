@@ -11,8 +11,6 @@ from torch.nn import functional as F
 
 from csu_fast.engine.graph import Graph, Image, Op, Pair, Shape, Taps, span, spread_out
 
-_TALLEST_CELL = 4  # of a pooling that takes one pass
-
 
 def read(graph: Graph, shape: Shape, position: int) -> Image:
     return graph.read(position, shape)
@@ -148,11 +146,6 @@ def _cells(count: int, side: int, stride: int) -> NDArray:
 
 
 def average_pool(graph: Graph, shape: Shape, image: Image, cell: Pair, stride: Pair) -> Image:
-    if cell[0] > _TALLEST_CELL and cell[1] > 1:
-        # Each row first, while it is in cache and on its own core.
-        narrowed = (*image.shape[:3], shape[3])
-        image = average_pool(graph, narrowed, image, (1, cell[1]), (1, stride[1]))
-        cell, stride = (cell[0], 1), (stride[0], 1)
     taps = (
         Taps.of(count, span(count).repeat(side), _cells(count, side, step), 1 / side)
         for count, side, step in zip(shape[2:], cell, stride, strict=True)

@@ -1,12 +1,13 @@
 """Rewrites that leave a graph's results as they are."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from csu_fast.engine.graph import ABSENT, Image, Layer, Value
+from csu_fast.engine.graph import ABSENT, MOST_STEPS, Image, Layer, Source, Value
 
 
 def _readers(layers: Sequence[Layer]) -> Counter[Value]:
@@ -52,6 +53,34 @@ def trim_cropped_convolutions(layers: Sequence[Layer]) -> None:
         layer.sources = (replace(source, rows=rows, columns=columns),)
 
 
+def recomputing(forward: Sequence[Layer], backward: Sequence[Layer]) -> list[Layer]:
+    """A backward graph that repeats element-wise layers whose inputs are saved anyway.
+
+    A strip made again in cache is quicker than one sent to memory and back.
+    """
+    read = _readers(backward)
+    origins: dict[Value, set[Value]] = {}  # what each element-wise result comes from
+    twins: dict[Value, Value] = {}
+
+    def redirected(layer: Layer) -> Layer:
+        def moved(sources: Sequence[Source]) -> tuple[Source, ...]:
+            return tuple(replace(one, value=twins.get(one.value, one.value)) for one in sources)
+
+        steps = tuple(step._replace(operands=moved(step.operands)) for step in layer.steps)
+        return replace(layer, sources=moved(layer.sources), steps=steps)
+
+    repeated = []
+    for layer in forward:
+        if layer.kind != "gather" or layer.output is None:
+            continue
+        roots = set().union(*(origins.get(one.value, {one.value}) for one in layer.reads()))
+        size = sum(math.prod(root.shape) for root in roots)
+        if roots <= read.keys() and size <= 1.5 * math.prod(layer.shape):
+            origins[layer.output], twins[layer.output] = roots, Value(layer.shape)
+            repeated.append(replace(redirected(layer), output=twins[layer.output]))
+    return without_unused([*repeated, *map(redirected, backward)])
+
+
 def fused(layers: Sequence[Layer]) -> list[Layer]:
     """Element-wise steps join the layer that makes their input, where nothing else reads that."""
     readers = _readers(layers)
@@ -60,7 +89,7 @@ def fused(layers: Sequence[Layer]) -> list[Layer]:
         if layer.kind == "gather" and len(layer.sources) == 1:
             value = layer.sources[0].value
             only_reader = value in result and readers[value] == 1 and not value.saved
-            if only_reader and layer.sources[0].is_whole:
+            if only_reader and layer.sources[0].is_whole and len(result[value].steps) < MOST_STEPS:
                 producer = result.pop(value)
                 layer = replace(producer, output=layer.output, steps=producer.steps + layer.steps)
         result[layer.output or layer] = layer

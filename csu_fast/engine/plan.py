@@ -59,12 +59,13 @@ class Plan:
         derived = Backward(layers, wanted, inputs + len(self.shapes))
         # For each result, the tensors that its gradient reaches.
         self.reaches = [derived.depends[inputs + number] for number in range(len(self.shapes))]
-        backward = passes.without_unused(derived.layers)
+        backward = passes.recomputing(layers, passes.without_unused(derived.layers))
         made = {layer.output for layer in layers}
         for source in (source for layer in backward for source in layer.reads()):
             source.value.saved = source.value in made
         for layer in (*layers, *backward):
-            layer.learning = layer.kind == "convolution" and layer.tensors[0] in wanted
+            learns = layer.kind == "convolution" and layer.tensors[0] in wanted
+            layer.learning = learns or layer.kind == "weight_gradient"
         self.weights = sorted({one.tensors[0] for one in backward if one.kind == "convolution"})
         self.forward = Program(layers, kernels, threads)
         self.backward = Program(backward, kernels, threads) if backward else None

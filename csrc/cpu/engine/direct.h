@@ -7,7 +7,7 @@ namespace csu::engine {
 
 class Direct {
  public:
-  static constexpr int kPositions = 1, kSumPosition = 0, kTaps = 1;
+  static constexpr int kSide = 1, kPositions = 1, kSumPosition = 0, kTaps = 1;
   using Tiles = Stack<kLanes>;
 
   explicit Direct(const Layer& layer) : layer_(layer) {}
@@ -23,44 +23,46 @@ class Direct {
       const int64_t y = run.row * layer_.stride[0] + tap / layer_.kernel[1] * layer_.dilation[0];
       const int64_t x = run.column * layer_.stride[1] + tap % layer_.kernel[1] * layer_.dilation[1];
       for (const Source& source : Operands(layer_)) {
-        gather(worker.line(source, run.n, y), x, layer_.stride[1], run.count, source, worker.lead,
-               stack);
-        stack = stack.from(vectors_for(source.channels), 0);
+        const int vectors = vectors_for(source.channels);
+        gather(worker.line(source, run.n, y), x, layer_.stride[1], run.count, {0, vectors},
+               worker.lead, stack);
+        stack = stack.from(vectors, 0);
       }
     }
   }
 
-  void transform_gradients(const Worker& worker, const TileRun& run, Tiles stack) const {
-    const Source& source = layer_.sources.back();
-    gather(worker.line(source, run.n, run.row), run.column, 1, run.count, source, worker.lead,
-           stack);
+  // In these two, the stack begins with the first of `vectors`.
+  void transform_gradients(const Worker& worker, Range vectors, const TileRun& run,
+                           Tiles stack) const {
+    const Line line = worker.line(layer_.sources.back(), run.n, run.row);
+    gather(line, run.column, 1, run.count, vectors, worker.lead, stack);
   }
-
-  void write_outputs(const Worker& worker, const TileRun& run, Tiles stack,
-                     const Epilogue epilogue) const {
-    const int vectors = vectors_for(layer_.channels);
-    float* out = worker.row(*layer_.output, run.n, run.row) + run.column * vectors * kLanes;
-    for (int v = 0; v < vectors; ++v) {
-      const Epilogue::OfVector finished = epilogue.of(v);
-      for (int tile = 0; tile < run.count; ++tile) {
-        float* to = out + (tile * vectors + v) * kLanes;
-        __builtin_prefetch(to + worker.lead, 1);
-        store(to, finished(load(stack.at(v, tile))));
+  void write_outputs(const Worker& worker, Range vectors, const TileRun& run, const Tiles stack,
+                     const float* biases) const {
+    const auto make = [&](Vector* values, const Pixels& at) {
+      const float* sums = stack.at(at.channel / kLanes - vectors.begin, at.x - run.column);
+      CSU_UNROLL
+      for (int i = 0; i < OutputRow::kTogether; ++i) {
+        values[i] = load(sums + i * kLanes) + load(biases + at.channel);
       }
-    }
-    apply_steps(worker, layer_, {run.n, run.row, run.column, run.count}, epilogue.steps);
+    };
+    OutputRow(worker, layer_, run.n, run.row)
+        .make_all({run.n, run.row, run.column, run.count}, vectors, make);
   }
 
-  static void transform_weights(const Vector* taps, Vector* positions) { *positions = *taps; }
-  static void restore_weights(const Vector* positions, Vector* taps) { *taps = *positions; }
+  template <int kRow>
+  static CSU_INLINE void transform_weights(const Vector* taps, Vector* positions) {
+    *positions = *taps;
+  }
+  static constexpr float weight_scale(int, int) { return 1.f; }
+  static void restore_weights(Strided positions, Vector* taps) { *taps = positions[0]; }
 
  private:
-  static void gather(const Line line, int64_t x, int step, int count, const Source& source,
-                     int64_t lead, Tiles stack) {
-    const int vectors = vectors_for(source.channels);
+  static void gather(const Line line, int64_t x, int step, int count, Range vectors, int64_t lead,
+                     Tiles stack) {
     for (int tile = 0; tile < count; ++tile, x += step) {
-      const float* pixel = line[x];
-      for (int v = 0; v < vectors; ++v) {
+      const float* pixel = line[x] + vectors.begin * kLanes;
+      for (int v = 0; v < vectors.size(); ++v) {
         __builtin_prefetch(pixel + v * kLanes + lead);
         store(stack.at(v, tile), load(pixel + v * kLanes));
       }

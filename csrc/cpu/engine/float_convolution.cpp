@@ -7,40 +7,42 @@ namespace {
 template <class Scheme>
 class FloatConvolution final : public Convolution<Scheme> {
   using Base = Convolution<Scheme>;
-  using Base::kPositions, Base::kTaps, Base::scheme_, Base::depth_;
+  using Base::kSide, Base::kTaps, Base::scheme_, Base::depth_;
   using typename Base::Batch;
   using typename Base::Tiles;
+  using typename Base::Weights;
 
  public:
   explicit FloatConvolution(const Layer& layer) : Base(layer) {}
 
  private:
-  int weight_rows() const override { return depth_; }
-
-  void store_weights(const Vector* taps, const Panel& panel, int vector,
-                     float* weights) const override {
-    const int64_t stride = this->position_floats();
-    float* to = weights + this->panel_offset(panel) + vector * kLanes;
-    for (int row = 0; row < depth_; ++row, to += panel.vectors * kLanes) {
-      Vector positions[kPositions];
-      Scheme::transform_weights(taps + row * kTaps, positions);
-      for (int at = 0; at < kPositions; ++at) store(to + at * stride, positions[at]);
+  void pack_weights(const Vector* taps, const Weights to) const override {
+    for (const Block block : this->blocks_) {
+      for_each_constant<kSide>([&](auto row) __attribute__((always_inline)) {
+        for (int64_t input = block.channel; input < block.channel + block.channels; ++input) {
+          Vector positions[kSide];
+          Scheme::template transform_weights<row>(taps + input * kTaps, positions);
+          CSU_UNROLL
+          for (int i = 0; i < kSide; ++i) {
+            store(to.at(row * kSide + i, input), positions[i] * Scheme::weight_scale(row, i));
+          }
+        }
+      });
     }
   }
 
-  void make_sums(const Worker& worker, const Batch& batch, Tiles inputs, Tiles sums,
-                 float*) const override {
+  void pack_inputs(const Worker& worker, const Batch& batch, Tiles inputs, float*) const override {
     batch.for_each_run([&](const TileRun& run, int first) {
       scheme_.transform_inputs(worker, run, inputs.from(0, first));
     });
-    const float* weights = this->weights(worker);
-    for (int at = 0; at < kPositions; ++at, weights += this->position_floats()) {
-      for (const Panel& panel : this->panels_) {
-        multiply(FloatProducts{}, inputs.from(0, 0, at), this->live_[at],
-                 weights + this->panel_offset(panel), depth_, panel.vectors,
-                 sums.at(panel.first, 0, at), batch.tiles());
-      }
-    }
+  }
+
+  void make_sums(const Worker& worker, const std::vector<Weights>& panels, Tiles inputs, Tiles sums,
+                 int tiles, const float*) const override {
+    Base::for_each_product(panels, sums, [&](int at, Weights weights, float* to) {
+      multiply(FloatProducts{}, inputs.from(0, 0, at), this->live_[at], weights.data, depth_,
+               weights.vectors, to, tiles, worker.lookahead);
+    });
   }
 };
 

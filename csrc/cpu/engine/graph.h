@@ -27,7 +27,7 @@ struct Source {
   int first_channel, channels;
   IndexMap samples, rows, columns;
   bool transposed;
-  bool dense;  // consecutive columns are consecutive whole pixels
+  bool evenly_spaced;  // its columns are, and none reads as zero
 };
 
 enum class StepKind {
@@ -44,6 +44,8 @@ enum class StepKind {
   kAddProduct,
 };
 
+constexpr size_t kMostSteps = 6;  // of one layer
+
 struct Step {
   StepKind kind;
   std::vector<Source> operands;
@@ -59,6 +61,7 @@ struct Taps {
 struct Layer {
   std::string kind;
   int samples, channels, height, width;
+  int workers;
   Value* output;  // null if the layer writes to the caller's tensors alone
   std::vector<Source> sources;
   std::vector<Step> steps;

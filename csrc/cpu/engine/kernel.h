@@ -6,6 +6,7 @@
 
 #include "common/view.h"
 #include "cpu/engine/graph.h"
+#include "cpu/engine/lookahead.h"
 
 namespace csu::engine {
 
@@ -71,6 +72,7 @@ struct Worker {
   int64_t scratch_floats;
   // How many floats ahead to fetch along a row. The processor's own prefetching stops at each page.
   int64_t lead;
+  Lookahead& lookahead;
 
   float* scratch(int of) const { return all_scratch + of * scratch_floats; }
   View tensor(int position) const { return position < 0 ? View{} : tensors[position]; }
@@ -106,10 +108,10 @@ struct Worker {
 
 constexpr int kLongestSegment = 256;
 
-// Pixels x, x + step, ... of one output row.
+// Consecutive pixels of one output row.
 struct Segment {
   int64_t n, y, x;
-  int count, step = 1;
+  int count;
 };
 
 // A layer is computed in bands of rows, numbered through the samples of a group. The workers of
@@ -163,10 +165,6 @@ class Kernel {
                            });
   }
 };
-
-// Applies the layer's steps, from number `first` on, to pixels that it has just written.
-void apply_steps(const Worker& worker, const Layer& layer, const Segment& segment,
-                 size_t first = 0);
 
 // Each returns null for a layer that is not its own. They are asked in this order.
 std::unique_ptr<Kernel> thin_convolution_kernel(const Layer& layer);

@@ -48,7 +48,8 @@ Program::Program(std::vector<std::shared_ptr<Value>> values, std::vector<Layer> 
   lead_ = schedule_.division.splits_columns ? 0 : 512;
   int64_t longest_row = 0, most_channels = 0;
   for (const auto& kernel : kernels_) {
-    scratch_floats_ = std::max(scratch_floats_, round_up(kernel->scratch_floats(), kLineFloats));
+    scratch_floats_ =
+        std::max(scratch_floats_, round_up(kernel->scratch_floats(), kLineFloats) + kGapFloats);
     staged_floats_ =
         std::max(staged_floats_, round_up(kernel->staged_floats(threads), kLineFloats));
     kept_floats_ += round_up(kernel->kept_floats(threads), kLineFloats);
@@ -72,6 +73,7 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
     next += round_up(kernel->kept_floats(threads_), kLineFloats);
   }
   float *passing = work.as<float>(), *staged = passing + schedule_.arena_floats[0];
+  std::vector<Lookahead> lookaheads(threads_);
 #pragma omp parallel num_threads(threads_)
   {
     // If the runtime grants too few threads, each plays several workers in turn.
@@ -90,7 +92,8 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
                     staged,
                     staged + staged_floats_,
                     scratch_floats_,
-                    lead_});
+                    lead_,
+                    lookaheads[number]});
       }
     };
     on_workers(false, [&](const Worker& worker) {
@@ -105,6 +108,12 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
       if (stages) on_workers(true, [&](const Worker& worker) { task.kernel->stage(worker); });
       on_workers(task.waits || stages, [&](Worker worker) {
         if (task.kernel->is_joint()) worker.division.halves = 1;
+        if (!schedule_.cold.empty()) {
+          const ColdRows& cold = schedule_.cold[worker.index];
+          const Range rows = cold.to_fetch[&task - schedule_.tasks.data()];
+          worker.lookahead.allow(worker.arenas, cold.rows.data() + rows.begin,
+                                 cold.rows.data() + rows.end);
+        }
         task.kernel->run(worker, task.bands[worker.half()]);
       });
       if (stages) on_workers(true, [&](const Worker& worker) { task.kernel->unstage(worker); });

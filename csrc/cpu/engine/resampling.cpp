@@ -1,5 +1,5 @@
 // Layers that change the resolution.
-#include "cpu/engine/kernel.h"
+#include "cpu/engine/steps.h"
 
 namespace csu::engine {
 namespace {

@@ -32,6 +32,14 @@ void for_each_piece(const Task& task, int groups, const Body& body) {
   }
 }
 
+template <class Body>
+void for_each_source(const Layer& layer, const Body& body) {
+  for (const Source& source : layer.sources) body(source);
+  for (const Step& step : layer.steps) {
+    for (const Source& operand : step.operands) body(operand);
+  }
+}
+
 // Calls body(value, row, team) at least once for each row that the task reads.
 template <class Body>
 void for_each_read(const Task& task, int groups, const Body& body) {
@@ -46,11 +54,11 @@ void for_each_read(const Task& task, int groups, const Body& body) {
   };
   const Kernel& kernel = *task.kernel;
   if (kernel.is_joint()) {
-    for (const Source& source : kernel.layer.sources) {
+    for_each_source(kernel.layer, [&](const Source& source) {
       for (size_t n = 0; n < source.samples.size(); ++n) {
         read(source, n, {0, static_cast<int64_t>(source.rows.size())}, 0);
       }
-    }
+    });
     return;
   }
   for_each_piece(task, groups, [&](const Piece& piece) {
@@ -81,7 +89,8 @@ class Scheduler {
       : groups_(division.groups) {
     for (const auto& kernel : kernels) {
       const Layer& layer = kernel->layer;
-      const int64_t bands = ceil_div(layer.samples, groups_) * kernel->bands_per_sample();
+      const int64_t samples = kernel->is_joint() ? layer.samples : layer.samples / groups_;
+      const int64_t bands = samples * kernel->bands_per_sample();
       const int64_t middle = division.halves == 2 && !kernel->is_joint() ? bands / 2 : 0;
       // Enough pixels to repay a barrier and a pass over the weights, and few enough for L2.
       // Training goes to memory anyway, so it takes longer strips.
@@ -91,6 +100,14 @@ class Scheduler {
       if (layer.output) producers_[layer.output] = progress_.size();
       progress_.push_back(
           {kernel.get(), middle, bands - middle, kernel->runs_whole() ? bands : strip});
+    }
+    for (Progress& one : progress_) {
+      const Layer& layer = one.kernel->layer;
+      one.stands_alone = true;
+      for_each_source(layer,
+                      [&](const Source& source) { one.stands_alone &= source.value->saved; });
+      if (layer.kind != "weight_gradient") continue;
+      progress_[producers_.at(layer.sources.back().value)].followers.push_back(&one);
     }
   }
 
@@ -117,32 +134,79 @@ class Scheduler {
   struct Progress {
     const Kernel* kernel;
     int64_t middle, bands, strip, done = 0;
+    bool under_way = false;
+    bool stands_alone = false;  // it reads only what an earlier program left
+    // Weight gradients, which nothing waits for. They take each strip while it is in cache.
+    std::vector<Progress*> followers = {};
   };
+
+  static Task next_task(const Progress& layer) {
+    const int64_t left = layer.bands - layer.done, middle = layer.middle;
+    const int64_t next = layer.done + (left < layer.strip * 3 / 2 ? left : layer.strip);
+    const Range below{middle + layer.done, middle + next};
+    const Range above{middle - std::min(middle, next), middle - std::min(middle, layer.done)};
+    return {layer.kernel, {below, above}, true};
+  }
+
+  // Calls body(producer, bands) with how far each must have come for a task.
+  template <class Body>
+  void for_each_need(const Task& task, const Body& body) {
+    for_each_read(task, groups_, [&](const Value* value, int64_t row, int) {
+      const auto found = producers_.find(value);
+      if (found == producers_.end()) return;  // left by an earlier program
+      Progress& producer = progress_[found->second];
+      const int64_t band = row / value->height / groups_ * producer.kernel->bands_per_sample() +
+                           row % value->height / producer.kernel->band_rows();
+      body(producer, std::max(band + 1 - producer.middle, producer.middle - band));
+    });
+  }
 
   void advance(Progress& layer, int64_t bands_wanted) {
     while (layer.done < bands_wanted) {
-      const int64_t left = layer.bands - layer.done, middle = layer.middle;
-      const int64_t next = layer.done + (left < layer.strip * 3 / 2 ? left : layer.strip);
-      const Range below{middle + layer.done, middle + next};
-      const Range above{middle - std::min(middle, next), middle - std::min(middle, layer.done)};
-      const Task task{layer.kernel, {below, above}, true};
-      for_each_read(task, groups_, [&](const Value* value, int64_t row, int) {
-        const auto found = producers_.find(value);
-        if (found == producers_.end()) return;  // left by an earlier program
-        Progress& producer = progress_[found->second];
-        const int64_t band = row / value->height / groups_ * producer.kernel->bands_per_sample() +
-                             row % value->height / producer.kernel->band_rows();
-        advance(producer, std::max(band + 1 - producer.middle, producer.middle - band));
-      });
+      const Task task = next_task(layer);
+      layer.under_way = true;
+      for_each_need(task, [&](Progress& producer, int64_t bands) { advance(producer, bands); });
       tasks_.push_back(task);
-      layer.done = next;
+      layer.done += task.bands[0].size();
+      layer.under_way = false;
+      for (Progress* follower : layer.followers) {
+        while (is_ready(*follower, layer)) advance(*follower, follower->done + 1);
+      }
     }
+  }
+
+  // Whether a follower's next strip needs no more of its leader, nor of any layer under way.
+  bool is_ready(const Progress& layer, const Progress& leader) {
+    bool ready = layer.done < layer.bands && !layer.under_way;
+    if (!ready) return false;
+    for_each_need(next_task(layer), [&](const Progress& producer, int64_t bands) {
+      ready &= producer.done >= bands ||
+               (&producer != &leader && producer.stands_alone && !producer.under_way);
+    });
+    return ready;
   }
 
   const int groups_;
   std::vector<Progress> progress_;
   std::unordered_map<const Value*, size_t> producers_;
   std::vector<Task> tasks_;
+};
+
+struct Region {
+  int64_t start = 0, floats = 0;
+  std::map<int64_t, std::vector<int64_t>> spare;  // by length
+
+  int64_t take(int64_t length) {
+    std::vector<int64_t>& rows = spare[length];
+    if (rows.empty()) {
+      rows.push_back(floats);
+      // An odd number of cache lines keeps a tile's rows out of each other's cache sets.
+      floats += (length / kLineFloats | 1) * kLineFloats;
+    }
+    const int64_t offset = rows.back();
+    rows.pop_back();
+    return offset;
+  }
 };
 
 // `row_members` is how many workers of a team share out the rows of a task.
@@ -164,10 +228,10 @@ std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks, int groups, in
     });
   }
 
-  std::array<int64_t, 2> ends = {};
-  // A row goes back to the worker that wrote it. The one freed last is the likeliest to be cached.
-  std::map<std::array<int64_t, 3>, std::vector<int64_t>> free_rows;
-  std::unordered_map<int64_t, std::vector<int64_t>*> homes;
+  // Each worker has a region of its own in each arena, or its prefetches would take others' lines.
+  // A row goes back to that region, where the one freed last is the likeliest to be cached.
+  std::map<std::array<int64_t, 3>, Region> regions;
+  std::unordered_map<Value*, std::vector<Region*>> homes;
   for (size_t number = 0; number < tasks.size(); ++number) {
     const Task& task = tasks[number];
     std::vector<int64_t> rows(2 * groups), placed(2 * groups);
@@ -175,30 +239,34 @@ std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks, int groups, in
     for_each_write(task, groups, [&](Value* value, int64_t row, int team) {
       const int64_t member = placed[team]++ * row_members / rows[team];
       // A joint kernel has no one team, and so may not take a team's spare rows.
-      const int owner = task.kernel->is_joint() ? -1 : team;
-      std::vector<int64_t>& spare = free_rows[{value->row_floats(), owner, member}];
-      int64_t& offset = value->row_offsets[row];
-      if (value->saved || spare.empty()) {
-        offset = ends[value->saved];
-        // An odd number of cache lines keeps a tile's rows out of each other's cache sets.
-        ends[value->saved] += (value->row_floats() / kLineFloats | 1) * kLineFloats;
-        if (!value->saved) homes[offset] = &spare;
-      } else {
-        offset = spare.back();
-        spare.pop_back();
-      }
+      Region& region = regions[{value->saved, task.kernel->is_joint() ? -1 : team, member}];
+      homes.try_emplace(value, value->row_offsets.size()).first->second[row] = &region;
+      value->row_offsets[row] = region.take(value->row_floats());
     });
     const auto release = [&](const Value* value, int64_t row, int) {
       const auto found = last_use.find(value);
       if (found == last_use.end() || found->second[row] != number) return;
       found->second[row] = kUnwritten;
-      homes[value->row_offsets[row]]->push_back(value->row_offsets[row]);
+      homes[const_cast<Value*>(value)][row]->spare[value->row_floats()].push_back(
+          value->row_offsets[row]);
     };
     for_each_read(task, groups, release);
     for_each_write(task, groups, release);
   }
-  // The last vector of a slice of channels may reach past the last row.
-  return {ends[0] + kLineFloats, ends[1] + kLineFloats};
+
+  std::array<int64_t, 2> ends = {};
+  for (auto& [key, region] : regions) {
+    region.start = ends[key[0]];
+    // Saved rows are met too seldom to need a gap, but the last vector of a slice of channels may
+    // reach past its row.
+    ends[key[0]] += region.floats + (key[0] ? kLineFloats : kGapFloats);
+  }
+  for (auto& [value, of_row] : homes) {
+    for (size_t row = 0; row < of_row.size(); ++row) {
+      if (of_row[row]) value->row_offsets[row] += of_row[row]->start;
+    }
+  }
+  return ends;
 }
 
 // Where each team is one worker, they need meet only before and after a task that reads another
@@ -221,6 +289,43 @@ void drop_needless_waits(std::vector<Task>& tasks, int groups) {
     task.waits = crosses || previous_crosses;
     previous_crosses = crosses;
   }
+}
+
+// Where each team is one worker. A row is cold if that has gone through much since it last met it.
+std::vector<ColdRows> find_cold_rows(const std::vector<Task>& tasks, Division division) {
+  const int64_t kCachedFloats = 10 << 18, kFloatsAhead = 1 << 19;
+  struct Walk {
+    int64_t floats = 0;
+    std::unordered_map<int64_t, int64_t> last_met[2];  // by arena and offset
+  };
+  std::vector<Walk> walks(division.groups * division.halves);
+  std::vector<ColdRows> all(walks.size());
+  for (const Task& task : tasks) {
+    const auto meet = [&](const Value* value, int64_t row, int team) {
+      const int worker = team % 2 * division.groups + team / 2;
+      Walk& walk = walks[worker];
+      const int64_t offset = value->row_offsets[row];
+      const auto [last, first_time] = walk.last_met[value->saved].try_emplace(offset);
+      if (first_time ? value->saved : walk.floats - last->second > kCachedFloats) {
+        all[worker].rows.push_back({value->saved, offset, value->row_floats()});
+      }
+      last->second = walk.floats += value->row_floats();
+    };
+    if (!task.kernel->is_joint()) {
+      for_each_read(task, division.groups, meet);
+      for_each_write(task, division.groups, meet);
+    }
+    for (ColdRows& cold : all) cold.to_fetch.push_back({int64_t(cold.rows.size()), 0});
+  }
+  for (auto& [rows, to_fetch] : all) {
+    int64_t begin = 0, end = 0, floats = 0;
+    for (Range& range : to_fetch) {
+      for (; begin < range.begin; ++begin) floats -= rows[begin].floats;
+      for (; end < int64_t(rows.size()) && floats < kFloatsAhead; ++end) floats += rows[end].floats;
+      range.end = end;
+    }
+  }
+  return all;
 }
 
 Division divide(const Kernels& kernels, int threads) {
@@ -254,7 +359,9 @@ Schedule make_schedule(const Kernels& kernels, int threads) {
       Scheduler(kernels, members * (row_members > 1 ? 32 : 1), division).run();
   if (members == 1) drop_needless_waits(tasks, division.groups);
   const std::array<int64_t, 2> arena_floats = place_rows(tasks, division.groups, row_members);
-  return {division, std::move(tasks), arena_floats};
+  std::vector<ColdRows> cold;
+  if (members == 1) cold = find_cold_rows(tasks, division);
+  return {division, std::move(tasks), arena_floats, std::move(cold)};
 }
 
 }  // namespace csu::engine

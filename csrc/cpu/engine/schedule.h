@@ -7,16 +7,27 @@ namespace csu::engine {
 
 using Kernels = std::vector<std::unique_ptr<Kernel>>;
 
+// Between the buffers of two workers. A processor prefetches many strides past the end of one, and
+// each line that it takes from another core's buffer stalls that core's next store.
+constexpr int64_t kGapFloats = 1 << 18;
+
 struct Task {
   const Kernel* kernel;
   std::array<Range, 2> bands;  // of each half
   bool waits;                  // for every worker to finish the tasks before it
 };
 
+// In the order that a worker needs them.
+struct ColdRows {
+  std::vector<ColdRow> rows;
+  std::vector<Range> to_fetch;  // during each task
+};
+
 struct Schedule {
   Division division;
   std::vector<Task> tasks;
   std::array<int64_t, 2> arena_floats;
+  std::vector<ColdRows> cold;  // for each worker, or for none
 };
 
 // Orders the work depth-first: a strip of a layer is computed only when a later layer needs it, so

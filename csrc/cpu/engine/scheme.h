@@ -2,8 +2,8 @@
 // each tile's inputs into kPositions vectors of channels. Every position is then a matrix product.
 #pragma once
 
-#include "cpu/engine/epilogue.h"
 #include "cpu/engine/gemm.h"
+#include "cpu/engine/steps.h"
 
 namespace csu::engine {
 

@@ -11,15 +11,16 @@ constexpr int kChunkFloats = 5120;  // well inside L1
 template <class Scheme>
 class ShortConvolution final : public Convolution<Scheme> {
   using Base = Convolution<Scheme>;
-  using Base::kPositions, Base::kTaps, Base::scheme_, Base::depth_, Base::blocks_;
+  using Base::kPositions, Base::kSide, Base::kTaps, Base::scheme_, Base::depth_, Base::blocks_;
   using typename Base::Batch;
   using typename Base::Tiles;
-  static constexpr int kTileRows = Tiles::kTileStride / kLanes;
+  using typename Base::Weights;
+  using Floats = Stack<kPositions * kLanes>;
 
  public:
   explicit ShortConvolution(const Layer& layer)
       : Base(layer),
-        chunk_tiles_(std::max<int>(1, kChunkFloats / (Tiles::kTileStride * blocks_.size()))) {
+        chunk_tiles_(std::max<int>(1, kChunkFloats / (Floats::kTileStride * blocks_.size()))) {
     this->for_each_operand([&](const Source& source, int vector, int channel) {
       for (int at = 0; at < source.channels; at += 2 * kLanes) {
         const int channels = std::min(2 * kLanes, source.channels - at);
@@ -31,69 +32,104 @@ class ShortConvolution final : public Convolution<Scheme> {
         }
       }
     });
+    this->weight_rows_ = pairs_ + 1;  // the last holds the outputs' scales
   }
 
  private:
-  // A panel's last row holds its outputs' scales.
-  int weight_rows() const override { return pairs_ + 1; }
-  int64_t scale_floats() const { return round_up(kBatchTiles * kTileRows + kLanes, kLineFloats); }
+  // The scales of a batch, and the factors and floats of a chunk.
   int64_t product_floats() const override {
-    return scale_floats() + blocks_.size() * Base::stack(nullptr, chunk_tiles_).vector_stride;
+    return row_floats(this->batch_tiles_) + row_floats(chunk_tiles_) +
+           blocks_.size() * chunk(nullptr).vector_stride;
   }
+  static int64_t row_floats(int tiles) {
+    return round_up(tiles * kPositions + kLanes, kLineFloats);
+  }
+  Floats chunk(float* data) const { return Base::template stack<Floats>(data, chunk_tiles_); }
 
-  void store_weights(const Vector* taps, const Panel& panel, int vector,
-                     float* weights) const override {
-    const int64_t stride = this->position_floats(), pitch = panel.vectors * kLanes;
-    float* to = weights + this->panel_offset(panel) + vector * kLanes;
-    Vector factors[kPositions] = {}, largest[kPositions] = {}, low[kPositions], high[kPositions];
-    for (int row = 0; row < depth_; ++row) {
-      Scheme::transform_weights(taps + row * kTaps, low);
-      for (int at = 0; at < kPositions; ++at) {
-        const Vector square = low[at] * low[at];
-        factors[at] += square;
-        largest[at] = square > largest[at] ? square : largest[at];
-      }
-    }
-    for (int at = 0; at < kPositions; ++at) {
-      factors[at] = weight_factors(factors[at], largest[at]);
-      store(to + pairs_ * pitch + at * stride, 1.f / factors[at]);
-    }
+  // Transforms the taps twice, a block at a time, which is quicker than leaving L1 with the
+  // results.
+  void pack_weights(const Vector* taps, const Weights to) const override {
+    Vector factors[kSide][kSide] = {}, largest[kSide][kSide] = {};
     for (const ShortBlock& block : shorts_) {
-      for (int row = block.channel, end = row + block.channels; row < end; row += 2, to += pitch) {
-        Scheme::transform_weights(taps + row * kTaps, low);
-        if (row + 1 < end) {
-          Scheme::transform_weights(taps + (row + 1) * kTaps, high);
-        } else {
-          std::fill_n(high, kPositions, Vector{});
-        }
-        for (int at = 0; at < kPositions; ++at) {
-          store(to + at * stride, interleaved(low[at] * factors[at], high[at] * factors[at]));
-        }
+      for_each_constant<kSide>([&](auto row) {
+        measure<row>(taps + block.channel * kTaps, block.channels, factors[row], largest[row]);
+      });
+    }
+    for (int row = 0; row < kSide; ++row) {
+      for (int i = 0; i < kSide; ++i) {
+        factors[row][i] = weight_factors(factors[row][i], largest[row][i]);
+        store(to.at(row * kSide + i, pairs_), Scheme::weight_scale(row, i) / factors[row][i]);
+      }
+    }
+    int64_t pair = 0;
+    for (const ShortBlock& block : shorts_) {
+      for_each_constant<kSide>([&](auto row) {
+        round<row>(taps + block.channel * kTaps, block.channels, factors[row],
+                   {to.at(row * kSide, pair), to.position_floats, to.vectors});
+      });
+      pair += (block.channels + 1) / 2;
+    }
+  }
+
+  template <int kRow>
+  static CSU_INLINE void measure(const Vector* __restrict taps, int inputs,
+                                 Vector* __restrict squares, Vector* __restrict largest) {
+    for (; inputs > 0; --inputs, taps += kTaps) {
+      Vector positions[kSide];
+      Scheme::template transform_weights<kRow>(taps, positions);
+      CSU_UNROLL
+      for (int i = 0; i < kSide; ++i) {
+        squares[i] += positions[i] * positions[i];
+        largest[i] = larger_magnitude(largest[i], positions[i]);
       }
     }
   }
 
-  void make_sums(const Worker& worker, const Batch& batch, Tiles inputs, Tiles sums,
-                 float* scales) const override {
+  template <int kRow>
+  static CSU_INLINE void round(const Vector* taps, int inputs, const Vector* factors,
+                               const Weights to) {
+    for (int64_t pair = 0; inputs > 0; inputs -= 2, taps += 2 * kTaps, ++pair) {
+      Vector low[kSide], high[kSide] = {};
+      Scheme::template transform_weights<kRow>(taps, low);
+      if (inputs > 1) Scheme::template transform_weights<kRow>(taps + kTaps, high);
+      CSU_UNROLL
+      for (int i = 0; i < kSide; ++i) {
+        store(to.at(i, pair),
+              interleaved(low[i] * factors[i] + kRounder, high[i] * factors[i] + kRounder));
+      }
+    }
+  }
+
+  void pack_inputs(const Worker& worker, const Batch& batch, const Tiles inputs,
+                   float* scales) const override {
+    float* factors = scales + row_floats(this->batch_tiles_);
     // The floats of a few tiles at a time, which never leave L1.
-    const Tiles floats = Base::stack(scales + scale_floats(), chunk_tiles_);
+    const Floats floats = chunk(factors + row_floats(chunk_tiles_));
     batch.for_each_run([&](const TileRun& run, int first) {
       for (int done = 0; done < run.count; done += chunk_tiles_) {
         const int count = std::min(chunk_tiles_, run.count - done), tile = first + done;
         scheme_.transform_inputs(worker, {run.n, run.row, run.column + done, count}, floats);
-        shorten(floats.data, floats.vector_stride, shorts_, (count - 1) * kTileRows + kPositions,
-                inputs.at(0, tile), inputs.vector_stride, scales + tile * kTileRows);
+        find_factors(floats.data, floats.vector_stride, blocks_, count * kPositions, factors,
+                     scales + tile * kPositions);
+        // Tiles of one position have no gaps between them.
+        const int together = kPositions == 1 ? count : 1;
+        for (size_t v = 0; v < shorts_.size(); ++v) {
+          for (int i = 0; i < count; i += together) {
+            shorten(floats.at(0, i), floats.vector_stride, shorts_[v], together * kPositions,
+                    factors + i * kPositions, inputs.at(v, tile + i));
+          }
+        }
       }
     });
-    const float* weights = this->weights(worker);
-    for (int at = 0; at < kPositions; ++at, weights += this->position_floats()) {
-      for (const Panel& panel : this->panels_) {
-        const float* own = weights + this->panel_offset(panel);
-        multiply(ShortProducts{scales + at, own + pairs_ * panel.vectors * kLanes},
-                 inputs.from(0, 0, at), live_[at], own, weight_rows(), panel.vectors,
-                 sums.at(panel.first, 0, at), batch.tiles());
-      }
-    }
+  }
+
+  void make_sums(const Worker& worker, const std::vector<Weights>& panels, Tiles inputs, Tiles sums,
+                 int tiles, const float* scales) const override {
+    Base::for_each_product(panels, sums, [&](int at, Weights weights, float* to) {
+      multiply(ShortProducts<kPositions>{scales + at, weights.at(0, pairs_)}, inputs.from(0, 0, at),
+               live_[at], weights.data, this->weight_rows_, weights.vectors, to, tiles,
+               worker.lookahead);
+    });
   }
 
   const int chunk_tiles_;

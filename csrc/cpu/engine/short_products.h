@@ -28,6 +28,7 @@ CSU_INLINE Vector shortened(Vector first, Vector second) {
   return (Vector)_mm512_permutex2var_epi16((__m512i)(first + kRounder), (__m512i)even_halves,
                                            (__m512i)(second + kRounder));
 }
+CSU_INLINE Vector larger_magnitude(Vector a, Vector b) { return _mm512_range_ps(a, b, 0b1011); }
 #else
 inline bool processor_has_short_products() { return true; }
 
@@ -40,11 +41,14 @@ CSU_INLINE Vector shortened(Vector first, Vector second) {
   const __m256i both = _mm256_packs_epi32(_mm256_cvtps_epi32(first), _mm256_cvtps_epi32(second));
   return (Vector)_mm256_permute4x64_epi64(both, kHalvesInOrder);
 }
+CSU_INLINE Vector larger_magnitude(Vector a, Vector b) {
+  return _mm256_max_ps(a, (Vector)((Bits)b & 0x7fffffff));
+}
 #endif
 
-// Two vectors rounded to 16-bit integers, side by side in each lane.
+// The low halves of two vectors' lanes, side by side.
 CSU_INLINE Vector interleaved(Vector low, Vector high) {
-  return (Vector)(((Bits)(low + kRounder) & 0xffff) | (Bits)(high + kRounder) << 16);
+  return (Vector)(((Bits)low & 0xffff) | (Bits)high << 16);
 }
 
 CSU_INLINE Vector square_root(Vector x) {
@@ -52,10 +56,10 @@ CSU_INLINE Vector square_root(Vector x) {
   return x;
 }
 
-// What to multiply weights by, from the sums of their squares and their largest squares.
+// What to multiply weights by, from the sums of their squares and their largest sizes.
 CSU_INLINE Vector weight_factors(Vector sums, Vector largest) {
   const Vector by_length = kWeightLength / square_root(sums + kLeastSquare);
-  const Vector by_largest = kLargestWeight / square_root(largest + kLeastSquare);
+  const Vector by_largest = kLargestWeight / (largest + __builtin_sqrtf(kLeastSquare));
   return by_largest < by_length ? by_largest : by_length;
 }
 
@@ -64,50 +68,52 @@ struct ShortBlock {
   int vector, channel, channels;  // as in a Block
 };
 
-// Shortens `count` consecutive rows of inputs, and notes what each was divided by. Both `to` and
-// `scales` need room for a whole number of kLanes rows.
-inline void shorten(const float* from, int64_t from_stride, const std::vector<ShortBlock>& blocks,
-                    int count, float* to, int64_t to_stride, float* scales) {
+// What each of `count` rows of inputs must be multiplied by, and the inverses. Both need room for
+// a whole number of kLanes rows.
+inline void find_factors(const float* rows, int64_t vector_stride, const std::vector<Block>& blocks,
+                         int count, float* factors, float* scales) {
   for (int first = 0; first < count; first += kLanes) {
-    const auto for_each_row = [&](const auto& body) {
-      float* out = to + first * kLanes;
-      for (const ShortBlock& block : blocks) {
-        const float* low = from + block.vector * from_stride + first * kLanes;
-        const float* high = block.channels > kLanes ? low + from_stride : low;
-        const auto visit = [&](const auto& read) {
-#pragma GCC unroll 16
-          for (int row = 0; row < kLanes; ++row) {
-            body(row, read(low + row * kLanes, 0), read(high + row * kLanes, kLanes),
-                 out + row * kLanes);
-          }
-        };
-        if (block.channels == 2 * kLanes) {
-          visit([](const float* at, int) { return load(at); });
-        } else {
-          visit([&](const float* at, int before) {
-            return lane_numbers() < block.channels - before ? load(at) : Vector{};
-          });
-        }
-        out += to_stride;
-      }
-    };
     Vector squares[kLanes] = {};
-    for_each_row([&](int row, Vector low, Vector high, float*) {
-      squares[row] += low * low;
-      squares[row] += high * high;
-    });
-    const Vector lengths = square_root(lane_sums<kLanes>(squares) + kLeastSquare);
+    for (const Block& block : blocks) {
+      const float* from = rows + block.vector * vector_stride + first * kLanes;
+      const auto add = [&](auto used) __attribute__((always_inline)) {
+        CSU_UNROLL
+        for (int row = 0; row < kLanes; ++row) {
+          const Vector inputs = used(load(from + row * kLanes));
+          squares[row] += inputs * inputs;
+        }
+      };
+      if (block.channels == kLanes) {
+        add([](Vector all) { return all; });
+      } else {
+        add([&](Vector all) { return lane_numbers() < block.channels ? all : Vector{}; });
+      }
+    }
+    store(factors + first, lane_sums(squares));
+  }
+  // In a loop of its own, or each square root would hold up the next rows.
+  for (int first = 0; first < count; first += kLanes) {
+    const Vector lengths = square_root(load(factors + first) + kLeastSquare);
     store(scales + first, lengths * (1 / kInputLength));
-    alignas(Vector) float factors[kLanes];
-    store(factors, kInputLength / lengths);
-    asm("" : "+m"(factors));  // a broadcast is free from memory, and not from a register
-    for_each_row([&](int row, Vector low, Vector high, float* out) {
-      store(out, shortened(low * factors[row], high * factors[row]));
-    });
+    store(factors + first, kInputLength / lengths);
+  }
+}
+
+// Lanes past the block's channels mean nothing, and meet no weight but zero.
+CSU_INLINE void shorten(const float* rows, int64_t vector_stride, const ShortBlock& block,
+                        int count, const float* factors, float* to) {
+  const float* low = rows + block.vector * vector_stride;
+  const float* high = block.channels > kLanes ? low + vector_stride : low;
+#pragma GCC unroll 4
+  for (int64_t row = 0; row < count; ++row) {
+    const float factor = factors[row];
+    store(to + row * kLanes,
+          shortened(load(low + row * kLanes) * factor, load(high + row * kLanes) * factor));
   }
 }
 
 // For `multiply`. A "channel" of its blocks is then a pair of channels.
+template <int kPositions>
 struct ShortProducts {
   using Sum = Integers;
   static constexpr int kTilesAtLeast = 2;
@@ -117,11 +123,11 @@ struct ShortProducts {
   static CSU_INLINE void add(Sum& sums, const float* input, Vector weights) {
     add_pair_products(sums, broadcast_bits(input), weights);
   }
-  CSU_INLINE Vector result(Sum sums, int64_t row, int vector) const {
+  CSU_INLINE Vector result(Sum sums, int tile, int vector) const {
     return __builtin_convertvector(sums, Vector) * load(weight_scales + vector * kLanes) *
-           input_scales[row];
+           input_scales[tile * kPositions];
   }
-  ShortProducts from(int64_t row) const { return {input_scales + row, weight_scales}; }
+  ShortProducts from(int tile) const { return {input_scales + tile * kPositions, weight_scales}; }
 };
 
 }  // namespace csu::engine

@@ -1,5 +1,4 @@
-// Element-wise steps, applied while a layer's output is still in cache.
-#include "cpu/engine/kernel.h"
+#include "cpu/engine/steps.h"
 
 namespace csu::engine {
 namespace {
@@ -15,86 +14,47 @@ CSU_INLINE float normal_cdf(float x) {
   return x > 0.f ? 1.f - tail : tail;
 }
 
-template <class Rule>
-CSU_INLINE void update(float* __restrict out, const float* __restrict p, const float* __restrict q,
-                       int64_t vectors, int64_t lead, Rule rule) {
-  for (int64_t at = 0; at < vectors * kLanes; at += kLanes) {
-    __builtin_prefetch(p + at + lead);
-#pragma omp simd
-    for (int lane = 0; lane < kLanes; ++lane) {
-      out[at + lane] = rule(out[at + lane], p[at + lane], q[at + lane]);
-    }
-  }
-}
-
-// rule(value, first operand, second operand). Operands that the step lacks read as zero.
-template <class Rule>
-void apply(const Worker& worker, const Layer& layer, const Step& step, const Segment& at,
-           Rule rule) {
-  const int64_t vectors = vectors_for(layer.channels), pitch = vectors * kLanes;
-  float* out = worker.row(*layer.output, at.n, at.y);
-  if (step.operands.empty()) {
-    const bool flat = at.step == 1;
-    for (int i = 0; i < (flat ? 1 : at.count); ++i) {
-      update(out + (at.x + i * at.step) * pitch, worker.zeros, worker.zeros,
-             flat ? at.count * vectors : vectors, 0, rule);
-    }
-    return;
-  }
-  const Source &first = step.operands.front(), &last = step.operands.back();
-  const Line p = worker.line(first, at.n, at.y), q = worker.line(last, at.n, at.y);
-  if (at.step == 1 && first.dense && last.dense) {
-    return update(out + at.x * pitch, p[at.x], q[at.x], at.count * vectors, worker.lead, rule);
-  }
-  for (int64_t i = 0, x = at.x; i < at.count; ++i, x += at.step) {
-    update(out + x * pitch, p[x], q[x], vectors, worker.lead, rule);
-  }
-}
-
 }  // namespace
 
-void apply_steps(const Worker& worker, const Layer& layer, const Segment& segment, size_t first) {
-  for (size_t number = first; number < layer.steps.size(); ++number) {
-    const Step& step = layer.steps[number];
-    const float alpha = step.alpha, beta = step.beta;
-    const auto run = [&](auto rule) { apply(worker, layer, step, segment, rule); };
-    switch (step.kind) {
-      case StepKind::kLinear:
-        run([=](float v, float, float) { return v * alpha + beta; });
-        break;
-      case StepKind::kLeaky:
-        // A slope of zero must turn -inf into 0, not NaN.
-        run([=](float v, float, float) { return v < 0.f ? (alpha != 0.f ? v * alpha : 0.f) : v; });
-        break;
-      case StepKind::kLeakyGradient:
-        run([=](float v, float result, float) { return result > 0.f ? v : v * alpha; });
-        break;
-      case StepKind::kSigmoid:
-        run([](float v, float, float) { return 1.f / (1.f + exp_of_negative(v)); });
-        break;
-      case StepKind::kSigmoidGradient:
-        run([](float v, float result, float) { return v * result * (1.f - result); });
-        break;
-      case StepKind::kNormalCdf:
-        run([](float v, float, float) { return normal_cdf(v); });
-        break;
-      case StepKind::kNormalCdfGradient:
-        run([](float v, float input, float) { return v * normal_density(input); });
-        break;
-      case StepKind::kAdd:
-        run([=](float v, float p, float) { return v * beta + p * alpha; });
-        break;
-      case StepKind::kMultiply:
-        run([](float v, float p, float) { return v * p; });
-        break;
-      case StepKind::kMultiplyAdd:
-        run([](float v, float p, float q) { return v * p + q; });
-        break;
-      case StepKind::kAddProduct:
-        run([](float v, float p, float q) { return v + p * q; });
-        break;
+void apply_slow_step(StepKind kind, Vector* values, Strided operand, int count) {
+  const auto each = [&](auto rule) {
+    for (int i = 0; i < count; ++i) {
+      float* __restrict lanes = reinterpret_cast<float*>(values + i);
+      const float* __restrict p = operand.first + i * operand.stride;
+#pragma omp simd
+      for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = rule(lanes[lane], p[lane]);
     }
+  };
+  if (kind == StepKind::kSigmoid) {
+    each([](float v, float) { return 1.f / (1.f + exp_of_negative(v)); });
+  } else if (kind == StepKind::kNormalCdf) {
+    each([](float v, float) { return normal_cdf(v); });
+  } else {
+    each([](float v, float input) { return v * normal_density(input); });
   }
+}
+
+void OutputRow::aim(const Worker& worker, const Layer& layer, int64_t n, int64_t y) {
+  row_ = worker.row(*layer.output, n, y);
+  pitch_ = layer.output->pitch();
+  lead_ = worker.lead;
+  count_ = 0;
+  for (const Step& step : layer.steps) {
+    Aimed& aimed = steps_[count_++];
+    aimed.kind = step.kind, aimed.alpha = step.alpha, aimed.beta = step.beta;
+    InputRow* operand = aimed.operands;
+    if (step.operands.empty()) *operand = Strided{worker.zeros, 0};
+    for (const Source& source : step.operands) *operand++ = {worker, source, n, y};
+  }
+}
+
+void OutputRow::finish_all(const InputRow& from, const Segment& at) const {
+  make_all(at, {0, pitch_ / kLanes}, [&](Vector* values, const Pixels& pixels) {
+    Vector spare[kTogether];
+    const Strided read = from.read<kTogether>(pixels, spare);
+    CSU_UNROLL
+    for (int i = 0; i < kTogether; ++i) values[i] = read[i];
+  });
 }
 
 }  // namespace csu::engine

@@ -1,6 +1,7 @@
 // The 3×3 layers next to an image of a few channels, and their gradients. Winograd's transforms
 // would cost them a whole vector, so a window slides along each row instead.
-#include "cpu/engine/epilogue.h"
+#include "cpu/engine/filters.h"
+#include "cpu/engine/steps.h"
 
 namespace csu::engine {
 namespace {
@@ -111,29 +112,28 @@ class Thin : public Kernel {
 
 class ThinConvolution final : public Thin {
  public:
-  explicit ThinConvolution(const Layer& layer) : Thin(layer), epilogue_(layer) {}
+  using Thin::Thin;
 
-  int64_t kept_floats(int) const override { return weight_floats(); }
-  int64_t scratch_floats() const override { return kLongestSegment * kLanes + epilogue_.floats(); }
+  int64_t kept_floats(int) const override { return weight_floats() + layer.output->pitch(); }
+  int64_t scratch_floats() const override { return (kLongestSegment + kLanes) * kLanes; }
 
   void inspect(const Worker& worker) override {
     std::fill_n(kept, weight_floats(), 0.f);
     for_each_weight(oriented_weights(worker, layer), [&](int64_t at, float w) { kept[at] = w; });
+    read_biases(worker, layer, kept + weight_floats());
   }
 
   void run(const Worker& worker, Range bands) const override {
     Vector* sums = reinterpret_cast<Vector*>(worker.scratch(worker.index));
-    const Epilogue epilogue =
-        epilogue_.make(worker, reinterpret_cast<float*>(sums + kLongestSegment));
     for_each_segment(worker, bands, wide_, [&](const Segment& at) {
       const Window window(worker, input_, at);
-      float* out = worker.row(*layer.output, at.n, at.y) + at.x * layer.output->pitch();
       if (widens_) {
-        widen(window, worker.lead, epilogue, sums, out);
+        widen(window, at, sums, OutputRow(worker, layer, at.n, at.y));
       } else {
-        narrow(window, worker.lead, epilogue, sums, out, at.count);
+        narrow(window, worker.lead, sums, worker.row(*layer.output, at.n, at.y) + at.x * kLanes,
+               at.count);
+        apply_steps(worker, layer, at);
       }
-      apply_steps(worker, layer, at, epilogue.steps);
     });
   }
 
@@ -147,22 +147,21 @@ class ThinConvolution final : public Thin {
     term(terms - 1, [=](int x, Vector sum) { emit(x, sums[x] + sum); });
   }
 
-  void widen(const Window& window, int64_t lead, const Epilogue& epilogue, Vector* sums,
-             float* out) const {
-    const int64_t pitch = vectors_ * kLanes;
-    for (int v = 0; v < vectors_; ++v, out += kLanes) {
+  void widen(const Window& window, const Segment& at, Vector* sums, const OutputRow& out) const {
+    for (int v = 0; v < vectors_; ++v) {
       const auto term = [&](int c, const auto& emit) {
         window.convolve(OneChannel{c}, kept + pairing(c, v), emit);
       };
-      sum_over(thin_, term, sums, [=, finished = epilogue.of(v)](int x, Vector sum) {
-        __builtin_prefetch(out + x * pitch + lead, 1);
-        store(out + x * pitch, finished(sum));
+      sum_over(thin_, term, sums, [=](int x, Vector sum) { sums[x] = sum; });
+      const Vector bias = load(kept + weight_floats() + v * kLanes);
+      out.make_all(at, {v, v + 1}, [&](Vector* values, const Pixels& pixels) {
+        CSU_UNROLL
+        for (int i = 0; i < OutputRow::kTogether; ++i) values[i] = sums[pixels.x - at.x + i] + bias;
       });
     }
   }
 
-  void narrow(const Window& window, int64_t lead, const Epilogue& epilogue, Vector* sums,
-              float* out, int count) const {
+  void narrow(const Window& window, int64_t lead, Vector* sums, float* out, int count) const {
     std::fill_n(sums + count, round_up(count, kLanes) - count, Vector{});
     for (int c = 0; c < thin_; ++c) {
       const auto term = [&](int v, const auto& emit) {
@@ -171,9 +170,7 @@ class ThinConvolution final : public Thin {
       sum_over(vectors_, term, sums, [=](int x, Vector sum) { sums[x] = sum; });
       const Integers own = lane_numbers() == c;
       for (int first = 0; first < count; first += kLanes) {
-        const Vector pixels =
-            leaky(lane_sums<kLanes>(sums + first) * epilogue.scale[c] + epilogue.shift[c],
-                  epilogue.slope);
+        const Vector pixels = lane_sums(sums + first) + kept[weight_floats() + c];
         float* to = out + first * kLanes;
         for (int x = 0; x < std::min(kLanes, count - first); ++x, to += kLanes) {
           store(to, own ? pixels[x] - Vector{} : c > 0 ? load(to) : Vector{});
@@ -181,8 +178,6 @@ class ThinConvolution final : public Thin {
       }
     }
   }
-
-  const EpiloguePlan epilogue_;
 };
 
 // Tensors: the gradients of the weight and of the bias. Each worker sums over its own pixels.

@@ -3,17 +3,23 @@
 #pragma once
 
 #include "cpu/engine/direct.h"
+#include "cpu/engine/filters.h"
 #include "cpu/engine/winograd.h"
 
 namespace csu::engine {
 
 // A multiple of every block of registers, and enough to repay a pass over the weights.
 constexpr int kBatchTiles = 48;
+constexpr int kOwnPanelVectors = 2;
+constexpr int64_t kWideWeights = 96 * 96, kMostInputs = 1 << 20;
 
+// Workers share out the tiles, or else the outputs: where a layer has more weights than inputs,
+// each takes all the tiles, in one batch, and so touches only its own part of the weights.
 template <class Scheme>
 class Tiled : public Kernel {
  public:
   int band_rows() const override { return scheme_.band_rows(); }
+  bool is_joint() const override { return by_outputs_; }
   Range rows_read(const Source& source, Range rows) const override {
     if (&source == Operands(layer).end()) return rows;
     const int reach = (layer.kernel[0] - 1) * layer.dilation[0];
@@ -24,10 +30,10 @@ class Tiled : public Kernel {
   static constexpr int kPositions = Scheme::kPositions, kTaps = Scheme::kTaps;
   using Tiles = typename Scheme::Tiles;
 
-  Tiled(const Layer& layer, int batch_tiles)
+  // It goes by outputs if it has at most `pixels_each` for each of them.
+  Tiled(const Layer& layer, int batch_tiles, int pixels_each)
       : Kernel(layer),
         scheme_(layer),
-        batch_tiles_(batch_tiles),
         output_vectors_(vectors_for(layer.channels)),
         panels_(split_into_panels(output_vectors_)) {
     for_each_operand([&](const Source& source, int vector, int channel) {
@@ -40,6 +46,13 @@ class Tiled : public Kernel {
       }
       depth_ += source.channels;
     });
+    const int64_t pixels = int64_t{layer.samples} * layer.height * layer.width;
+    const int64_t tiles = all_tiles().items.size();
+    by_outputs_ = depth_ * int64_t{layer.channels} >= kWideWeights &&
+                  pixels <= int64_t{pixels_each} * layer.channels &&
+                  (output_vectors_ >= 2 * layer.workers || tiles <= 2 * layer.workers) &&
+                  tiles * kPositions * depth_ <= kMostInputs;
+    batch_tiles_ = by_outputs_ ? round_up(tiles, 4) : batch_tiles;
   }
 
   // Calls body(source, its first vector in a stack, its first row of the weights).
@@ -54,10 +67,11 @@ class Tiled : public Kernel {
     }
   }
 
-  // Vectors lie kLanes rows further apart than they need, for `shorten`. An odd number of cache
-  // lines between them spreads them over the cache's sets.
-  static Tiles stack(float* data, int tiles = kBatchTiles) {
-    const int64_t floats = tiles * Tiles::kTileStride + kLanes * kLanes;
+  // There is room for whole groups of kLanes rows. An odd number of cache lines between vectors
+  // spreads them over the cache's sets.
+  template <class Stack = Tiles>
+  static Stack stack(float* data, int tiles) {
+    const int64_t floats = tiles * Stack::kTileStride + kLanes * kLanes;
     return {data, (ceil_div(floats, kLineFloats) | 1) * kLineFloats};
   }
 
@@ -94,32 +108,31 @@ class Tiled : public Kernel {
     }
   }
 
-  // Calls body(row of the weight matrix, its weights for output 0, each tap's offset from there).
-  template <class Body>
-  CSU_INLINE void for_each_weight_row(const View& weight, const Body& body) const {
-    const int inputs = depth_ / scheme_.taps_as_channels();
-    for (int first = 0; first < scheme_.taps_as_channels(); ++first) {
-      int64_t offsets[kTaps];
-      for (int tap = first; tap < first + kTaps; ++tap) {
-        offsets[tap - first] = weight.offset(0, 0, tap / layer.kernel[1], tap % layer.kernel[1]);
-      }
-      for (int input = 0; input < inputs; ++input) {
-        body(first * inputs + input, weight.as<float>() + weight.offset(0, input), offsets);
-      }
-    }
+  Share all_tiles() const {
+    const int64_t rows = ceil_div(layer.height, scheme_.band_rows()) * scheme_.tile_rows_per_band();
+    const int64_t columns = scheme_.tile_columns();
+    return {{0, columns}, {0, layer.samples * rows * columns}, rows, 0, 1};
   }
+  // By outputs. Narrow panels keep their weights in L2.
+  std::vector<Panel> own_panels(const Worker& worker, int widest = kOwnPanelVectors) const {
+    const Range own = Range{0, output_vectors_}.part(worker.index, worker.count);
+    return split_into_panels(own.size(), own.begin, widest);
+  }
+  static Range vectors_of(const Panel& panel) { return {panel.first, panel.first + panel.vectors}; }
+
+  Filters filters(const Worker& worker) const { return {worker, layer, kTaps == 1}; }
+  int64_t filter_floats() const { return int64_t{depth_} * kTaps * kLanes; }  // of one vector
 
   // Narrow layers start at different workers, so that all have something to do.
-  bool is_own(const Worker& worker, int output_vector) const {
-    return (number + output_vector * std::min(worker.count, output_vectors_) / output_vectors_) %
-               worker.count ==
-           worker.index;
+  bool is_own(const Worker& worker, int part) const {
+    return (number + part) % worker.count == worker.index;
   }
 
   const Scheme scheme_;
-  const int batch_tiles_, output_vectors_;
+  const int output_vectors_;
   const std::vector<Panel> panels_;
-  int depth_ = 0;
+  int depth_ = 0, batch_tiles_;
+  bool by_outputs_;
   std::vector<Block> blocks_, live_[kPositions];
 };
 
@@ -132,7 +145,7 @@ inline bool repays_shortening(const Layer& layer) {
 }
 
 // By shape alone, never by timing, so that seeded runs repeat. Larger tiles take fewer products
-// but more weights, and fetching a weight costs about as much as using it on 20 tiles.
+// but more weights, and fetching a weight costs about as much as using it on 10 tiles.
 template <template <class> class Pass>
 std::unique_ptr<Kernel> with_best_scheme(const Layer& layer) {
   const auto plain = [](const Source& source) { return !source.transposed; };
@@ -142,7 +155,7 @@ std::unique_ptr<Kernel> with_best_scheme(const Layer& layer) {
       const auto [down, across] = layer.dilation;
       const int64_t tiles = ceil_div(layer.height, side * down) * down *
                             ceil_div(layer.width, side * across) * across * layer.samples;
-      return (side + 2) * (side + 2) * (tiles * overhead + 20);
+      return (side + 2) * (side + 2) * (tiles * overhead + 10);
     };
     const double direct = cost(1, 0.8), four = cost(4, 1), six = cost(6, 1.05);
     if (six < std::min(four, direct)) return std::make_unique<Pass<Winograd<6>>>(layer);

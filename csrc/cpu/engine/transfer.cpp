@@ -1,5 +1,5 @@
 // Copies: from the caller's tensors, between values, and back out.
-#include "cpu/engine/epilogue.h"
+#include "cpu/engine/steps.h"
 
 namespace csu::engine {
 namespace {
@@ -60,33 +60,16 @@ class Write : public Kernel {
   }
 };
 
-// A gather of one source, whose first steps can be done on the way.
+// A gather of one source, whose steps are done on the way.
 class Copy : public Kernel {
  public:
-  explicit Copy(const Layer& layer) : Kernel(layer), epilogue_(layer) {}
-
-  int64_t scratch_floats() const override { return epilogue_.floats(); }
+  using Kernel::Kernel;
 
   void run(const Worker& worker, Range bands) const override {
-    const Epilogue epilogue = epilogue_.make(worker, worker.scratch(worker.index));
-    const int64_t vectors = vectors_for(layer.channels), lead = worker.lead;
-    for_each_segment(worker, bands, [&](const Segment& at) {
-      const Line line = worker.line(layer.sources[0], at.n, at.y);
-      float* to = worker.row(*layer.output, at.n, at.y) + at.x * vectors * kLanes;
-      for (int x = 0; x < at.count; ++x) {
-        const float* from = line[at.x + x];
-        for (int v = 0; v < vectors; ++v, from += kLanes, to += kLanes) {
-          __builtin_prefetch(from + lead);
-          __builtin_prefetch(to + lead, 1);
-          store(to, epilogue.of(v)(load(from)));
-        }
-      }
-      apply_steps(worker, layer, at, epilogue.steps);
+    for_each_segment(worker, bands, 1, [&](const Segment& at) {
+      OutputRow(worker, layer, at.n, at.y).finish_all({worker, layer.sources[0], at.n, at.y}, at);
     });
   }
-
- private:
-  const EpiloguePlan epilogue_;
 };
 
 class Gather : public Kernel {

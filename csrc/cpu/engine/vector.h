@@ -34,10 +34,6 @@ CSU_INLINE Vector broadcast_bits(const float* from) {
   memcpy(&bits, from, sizeof bits);
   return (Vector)(Bits{} | bits);
 }
-// A slope of zero turns -inf into 0, not NaN.
-CSU_INLINE Vector leaky(Vector x, float slope) {
-  return x < 0.f ? (Vector)((Integers)(x * slope) & -int{slope != 0.f}) : x;
-}
 
 constexpr std::make_integer_sequence<int, kLanes> kEachLane;
 
@@ -47,25 +43,50 @@ CSU_INLINE Integers as_integers(std::integer_sequence<int, kLane...>) {
 }
 CSU_INLINE Integers lane_numbers() { return as_integers(kEachLane); }
 
-// Every other lane of `a` and then of `b`, from lane kFirst.
-template <int kFirst, int... kLane>
-CSU_INLINE Vector alternate_lanes(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
+// Half of the lanes of `a` and of `b`, which are kApart rows apart in a transposition. Each pattern
+// is one cheap instruction: within groups of four lanes at first, and then on whole groups.
+template <int kApart, int kHalf, int... kLane>
+CSU_INLINE Vector exchange(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
+  constexpr auto from = [](int lane) {
+    const int group = lane & ~3, low = lane & 1, high = lane >> 1 & 1;
+    if (kApart == 1) return group + 2 * kHalf + high + low * kLanes;
+    if (kApart == 2) return group + 2 * kHalf + low + high * kLanes;
+    return 2 * group + 4 * kHalf + lane % 4;
+  };
 #if defined(__clang__)
-  return __builtin_shufflevector(a, b, (kFirst + 2 * kLane)...);
+  return __builtin_shufflevector(a, b, from(kLane)...);
 #else
-  return __builtin_shuffle(a, b, Integers{(kFirst + 2 * kLane)...});
+  return __builtin_shuffle(a, b, Integers{from(kLane)...});
 #endif
 }
 
 // Lane i is the sum of vector i's lanes.
-template <int kCount>
+template <int kCount = kLanes>
 CSU_INLINE Vector lane_sums(const Vector* vectors) {
   if constexpr (kCount == 1) {
     return *vectors;
   } else {
-    const Vector a = lane_sums<kCount / 2>(vectors),
-                 b = lane_sums<kCount / 2>(vectors + kCount / 2);
-    return alternate_lanes<0>(a, b, kEachLane) + alternate_lanes<1>(a, b, kEachLane);
+    constexpr int kApart = kCount / 2;
+    const Vector a = lane_sums<kApart>(vectors), b = lane_sums<kApart>(vectors + kApart);
+    return exchange<kApart, 0>(a, b, kEachLane) + exchange<kApart, 1>(a, b, kEachLane);
+  }
+}
+
+// Swaps lane i of vector j with lane j of vector i.
+template <int kApart = 1>
+CSU_INLINE void transpose_lanes(Vector (&square)[kLanes]) {
+  if constexpr (kApart == kLanes) {
+    CSU_UNROLL
+    for (int i = 0; i < kLanes; i += 4) std::swap(square[i + 1], square[i + 2]);
+  } else {
+    CSU_UNROLL
+    for (int i = 0; i < kLanes; ++i) {
+      if (i & kApart) continue;
+      const Vector a = square[i], b = square[i + kApart];
+      square[i] = exchange<kApart, 0>(a, b, kEachLane);
+      square[i + kApart] = exchange<kApart, 1>(a, b, kEachLane);
+    }
+    transpose_lanes<2 * kApart>(square);
   }
 }
 
@@ -76,6 +97,13 @@ CSU_INLINE void with_constant(int value, const Body& body) {
     if (value < kMost) return with_constant<kMost - 1>(value, body);
   }
   body(std::integral_constant<int, kMost>{});
+}
+
+// Calls body(std::integral_constant<int, i>) for each i from 0 to kCount - 1.
+template <int kCount, class Body>
+CSU_INLINE void for_each_constant(const Body& body) {
+  if constexpr (kCount > 1) for_each_constant<kCount - 1>(body);
+  body(std::integral_constant<int, kCount - 1>{});
 }
 
 inline int64_t round_up(int64_t value, int64_t multiple) {

@@ -9,9 +9,13 @@ constexpr int64_t kMostTotals = 1 << 19;
 #if defined(__AVX512F__)
 // For `correlate`: each lane holds a channel of two tiles, in bfloat16.
 struct BrainFloatProducts {
-  static CSU_INLINE Vector pair(Vector first, Vector second) {
+  static CSU_INLINE void pair(const float* first, const float* second, int count, float* to) {
     constexpr uint32_t kHalf = 0x8000;
-    return (Vector)((((Bits)first + kHalf) & 0xffff0000) | ((Bits)second + kHalf) >> 16);
+#pragma GCC unroll 4
+    for (int64_t at = 0; at < count * kLanes; at += kLanes) {
+      const Bits high = (Bits)load(first + at) + kHalf, low = (Bits)load(second + at) + kHalf;
+      store(to + at, (Vector)((high & 0xffff0000) | low >> 16));
+    }
   }
   static CSU_INLINE void add(Vector& sums, const float* input, Vector gradients) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(broadcast_bits(input)), "v"(gradients));
@@ -19,95 +23,90 @@ struct BrainFloatProducts {
 };
 #endif
 
-// Tensors: the gradients of the weight and of the bias. Each worker sums over its own tiles.
+// Tensors: the gradients of the weight and of the bias. Products are summed in `totals`, at each of
+// a tile's positions. Those are restored to taps in the worker's `partial` sums.
 template <class Scheme>
 class WeightGradient : public Tiled<Scheme> {
   using Base = Tiled<Scheme>;
   using Base::kPositions, Base::kTaps, Base::layer, Base::scheme_, Base::blocks_,
-      Base::output_vectors_;
+      Base::output_vectors_, Base::by_outputs_, Base::filter_floats;
+  using typename Base::Batch;
   using typename Base::Tiles;
 
  public:
   explicit WeightGradient(const Layer& layer)
-      : Base(layer, kBatchTiles * (pairs_tiles(layer) ? 2 : 1)),
-        piecemeal_(int64_t{kPositions} * this->depth_ * layer.channels > kMostTotals),
+      : Base(layer, kBatchTiles * (pairs_tiles(layer) ? 2 : 1), 8),
+        paired_(pairs_tiles(layer)),
+        piecemeal_(by_outputs_ ||
+                   int64_t{kPositions} * this->depth_ * layer.channels > kMostTotals),
         position_floats_((piecemeal_ ? kPanelVectors : blocks_.size() * output_vectors_) * kLanes *
                              kLanes +
-                         kLineFloats),
-        total_floats_(round_up(kPositions * position_floats_, kLineFloats)),
-        partial_floats_(
-            round_up((this->depth_ * kTaps + 1) * output_vectors_ * kLanes, kLineFloats)),
-        paired_(pairs_tiles(layer)) {}
+                         kLineFloats) {}
 
-  bool runs_whole() const override { return true; }
+  bool runs_whole() const override { return piecemeal_; }
   // A wide layer's partial sums are added up at once, so that all such layers can share a buffer.
   int64_t staged_floats(int workers) const override {
-    return piecemeal_ * workers * partial_floats_;
+    return (piecemeal_ && !by_outputs_) * workers * partial_floats(output_vectors_);
   }
   int64_t kept_floats(int workers) const override {
-    return !piecemeal_ * workers * partial_floats_;
+    return !piecemeal_ * workers * partial_floats(output_vectors_);
   }
   int64_t scratch_floats() const override {
-    return total_floats_ +
-           vectors() * (Base::stack(nullptr).vector_stride + Base::stack(nullptr, 2).vector_stride);
+    const int64_t vector_floats = stack(nullptr).vector_stride + two(nullptr).vector_stride;
+    return total_floats() + (blocks_.size() + output_vectors_) * vector_floats +
+           partial_floats(kOwnPanelVectors);
+  }
+
+  void prepare(const Worker& worker) const override {
+    if (!piecemeal_) stage(worker);
+  }
+  void stage(const Worker& worker) const override {
+    std::fill_n(partial(worker, worker.index), partial_floats(output_vectors_), 0.f);
   }
 
   void run(const Worker& worker, Range bands) const override {
-    float* scratch = worker.scratch(worker.index);
-    std::fill_n(scratch, total_floats_, 0.f);
-    std::fill_n(partial(worker, worker.index, 0, 0), partial_floats_, 0.f);
-    const Tiles tiles = Base::stack(scratch + total_floats_);
+    if (by_outputs_) return run_own_outputs(worker);
+    float *totals = worker.scratch(worker.index), *sums = partial(worker, worker.index);
+    const Tiles tiles = stack(totals + total_floats());
+    bool begun = false;
     this->for_each_batch(worker, bands, [&](const Batch& batch) {
-#if defined(__AVX512F__)
-      if (paired_) {
-        transform_in_pairs(worker, batch, tiles);
-        return accumulate<BrainFloatProducts>(worker, tiles, (batch.tiles() + 1) / 2);
+      transform(worker, batch, {0, output_vectors_}, tiles,
+                sums + output_vectors_ * filter_floats());
+      for (const Panel& panel : this->panels_) {
+        const Factors factors{tiles, tiles.from(blocks_.size() + panel.first, 0), batch.tiles(),
+                              worker.lookahead};
+        if (piecemeal_) {
+          add_piecemeal(factors, panel, totals, sums + panel.first * filter_floats(), true);
+          continue;
+        }
+        for (int at = 0; at < kPositions; ++at) {
+          for (const Block& block : this->live_[at]) {
+            add(factors, at, panel, block, totals + place_of(panel, block), begun);
+          }
+        }
       }
-#endif
-      transform(worker, batch, tiles);
-      accumulate<FloatProducts>(worker, tiles, batch.tiles());
+      begun = true;
     });
-
-    if (piecemeal_) return;
+    if (piecemeal_ || !begun) return;
     for (const Panel& panel : this->panels_) {
-      for (const Block& block : blocks_) restore(worker, panel, block);
+      for (const Block& block : blocks_) {
+        restore(panel, block, totals + place_of(panel, block), sums + panel.first * filter_floats(),
+                true);
+      }
     }
   }
 
-  void unstage(const Worker& worker) const override { write_gradients(worker); }
+  void unstage(const Worker& worker) const override { add_up_workers(worker); }
   void finish(const Worker& worker) const override {
-    if (!piecemeal_) write_gradients(worker);
+    if (!piecemeal_) add_up_workers(worker);
   }
 
  private:
-  using typename Base::Batch;
-
-  void write_gradients(const Worker& worker) const {
-    const View weight = worker.tensor(layer.tensors[0]), bias = worker.tensor(layer.tensors[1]);
-    const auto sum_over_workers = [&](int row, int vector, int tap) {
-      Vector sum = {};
-      for (int other = 0; other < worker.count; ++other) {
-        sum += load(partial(worker, other, row, vector) + tap * kLanes);
-      }
-      return sum;
-    };
-    for (int v = 0; v < output_vectors_ && weight.given(); ++v) {
-      if (!this->is_own(worker, v)) continue;
-      const int lanes = std::min(kLanes, layer.channels - v * kLanes);
-      this->for_each_weight_row(weight, [&](int row, float* to, const int64_t* offsets) {
-        Vector taps[kTaps];
-        for (int tap = 0; tap < kTaps; ++tap) taps[tap] = sum_over_workers(row, v, tap);
-        to += weight.offset(v * kLanes);
-        for (int lane = 0; lane < lanes; ++lane, to += weight.stride[0]) {
-          for (int tap = 0; tap < kTaps; ++tap) to[offsets[tap]] = taps[tap][lane];
-        }
-      });
-    }
-    for (int c = 0; worker.index == 0 && bias.given() && c < layer.channels; ++c) {
-      bias.as<float>()[bias.offset(c)] =
-          sum_over_workers(0, output_vectors_, c / kLanes)[c % kLanes];
-    }
-  }
+  struct Factors {
+    Tiles inputs, gradients;
+    int tiles;
+    Lookahead& lookahead;
+  };
 
   static bool pairs_tiles([[maybe_unused]] const Layer& layer) {
 #if defined(__AVX512F__)
@@ -117,104 +116,168 @@ class WeightGradient : public Tiled<Scheme> {
 #endif
   }
 
-  // A stack holds the inputs, and then the gradients.
-  int vectors() const { return blocks_.size() + output_vectors_; }
+  // No other worker adds to these outputs, so they go straight to the tensors.
+  void run_own_outputs(const Worker& worker) const {
+    const std::vector<Panel> panels = this->own_panels(worker);
+    if (panels.empty()) return;
+    const Range own{panels.front().first, Base::vectors_of(panels.back()).end};
+    float *totals = worker.scratch(worker.index), *sums = totals + total_floats();
+    float* biases = sums + kOwnPanelVectors * filter_floats();
+    const Tiles tiles = stack(sums + partial_floats(kOwnPanelVectors));
+    const Share share = this->all_tiles();
+    const Batch batch{share, share.items};
+    std::fill_n(biases, output_vectors_ * kLanes, 0.f);
+    transform(worker, batch, own, tiles, biases);
+    write_biases(worker, own, biases);
+    if (!worker.tensor(layer.tensors[0]).given()) return;
+    for (const Panel& panel : panels) {
+      const Tiles gradients = tiles.from(blocks_.size() + panel.first - own.begin, 0);
+      add_piecemeal({tiles, gradients, batch.tiles(), worker.lookahead}, panel, totals, sums,
+                    false);
+      for (int v = 0; v < panel.vectors; ++v) {
+        write_weights(worker, panel.first + v, sums + v * filter_floats());
+      }
+    }
+  }
 
-  // Also adds to the bias's gradient.
-  void transform(const Worker& worker, const Batch& batch, Tiles inputs) const {
+  void add_up_workers(const Worker& worker) const {
+    float* const sums = worker.scratch(worker.index);
+    const auto add_up = [&](int64_t first, int64_t count) {
+      std::copy_n(partial(worker, 0) + first, count, sums);
+      for (int other = 1; other < worker.count; ++other) {
+        const float* __restrict more = partial(worker, other) + first;
+        for (int64_t i = 0; i < count; ++i) sums[i] += more[i];
+      }
+      return sums;
+    };
+    for (int v = 0; v < output_vectors_ && worker.tensor(layer.tensors[0]).given(); ++v) {
+      if (this->is_own(worker, v))
+        write_weights(worker, v, add_up(v * filter_floats(), filter_floats()));
+    }
+    if (!this->is_own(worker, 0)) return;
+    write_biases(worker, {0, output_vectors_},
+                 add_up(output_vectors_ * filter_floats(), output_vectors_ * kLanes));
+  }
+  void write_weights(const Worker& worker, int vector, const float* sums) const {
+    this->filters(worker).write(vector, reinterpret_cast<const Vector*>(sums));
+  }
+  void write_biases(const Worker& worker, Range vectors, const float* sums) const {
+    const View bias = worker.tensor(layer.tensors[1]);
+    const int64_t end = std::min<int64_t>(vectors.end * kLanes, layer.channels);
+    for (int64_t c = vectors.begin * kLanes; bias.given() && c < end; ++c) {
+      bias.as<float>()[bias.offset(c)] = sums[c];
+    }
+  }
+
+  // Fills a stack with the inputs and then some of the gradients, which it also adds to `biases`.
+  void transform(const Worker& worker, const Batch& batch, Range vectors, const Tiles stack,
+                 float* biases) const {
+#if defined(__AVX512F__)
+    if (paired_) {
+      const int count = blocks_.size() + vectors.size();
+      const Tiles floats = two(stack.at(count, 0));
+      for (int64_t at = batch.items.begin, pair = 0; at < batch.items.end; at += 2, ++pair) {
+        const bool alone = at + 1 == batch.items.end;
+        transform_floats(worker, {batch.share, { at, at + 2 - alone }}, vectors, floats, biases);
+        for (int v = 0; v < count; ++v) {
+          if (alone) std::fill_n(floats.at(v, 1), kPositions * kLanes, 0.f);
+          BrainFloatProducts::pair(floats.at(v, 0), floats.at(v, 1), kPositions, stack.at(v, pair));
+        }
+      }
+      return;
+    }
+#endif
+    transform_floats(worker, batch, vectors, stack, biases);
+  }
+
+  void transform_floats(const Worker& worker, const Batch& batch, Range vectors, Tiles inputs,
+                        float* biases) const {
     const Tiles gradients = inputs.from(blocks_.size(), 0);
     batch.for_each_run([&](const TileRun& run, int first) {
       scheme_.transform_inputs(worker, run, inputs.from(0, first));
-      scheme_.transform_gradients(worker, run, gradients.from(0, first));
+      scheme_.transform_gradients(worker, vectors, run, gradients.from(0, first));
     });
-    float* biases = partial(worker, worker.index, 0, output_vectors_);
-    for (int v = 0; v < output_vectors_; ++v) {
+    biases += vectors.begin * kLanes;
+    for (int v = 0; v < vectors.size(); ++v, biases += kLanes) {
       Vector sum = {};
       for (int tile = 0; tile < batch.tiles(); ++tile) {
         sum += load(gradients.at(v, tile, Scheme::kSumPosition));
       }
-      store(biases + v * kLanes, load(biases + v * kLanes) + sum);
+      store(biases, load(biases) + sum);
     }
   }
 
-#if defined(__AVX512F__)
-  void transform_in_pairs(const Worker& worker, const Batch& batch, Tiles pairs) const {
-    const Tiles two = Base::stack(pairs.at(vectors(), 0), 2);
-    for (int64_t at = batch.items.begin, pair = 0; at < batch.items.end; at += 2, ++pair) {
-      const bool alone = at + 1 == batch.items.end;
-      transform(worker, {batch.share, { at, at + 2 - alone }}, two);
-      for (int v = 0; v < vectors(); ++v) {
-        if (alone) std::fill_n(two.at(v, 1), kPositions * kLanes, 0.f);
-        for (int position = 0; position < kPositions; ++position) {
-          store(
-              pairs.at(v, pair, position),
-              BrainFloatProducts::pair(load(two.at(v, 0, position)), load(two.at(v, 1, position))));
-        }
-      }
-    }
-  }
-#endif
-
-  template <class Products>
-  void accumulate(const Worker& worker, Tiles stack, int count) const {
-    const auto add = [&](int position, const Panel& panel, const Block& block) {
-      correlate<Products, Tiles::kTileStride>(
-          stack.at(block.vector, 0, position), block.channels,
-          stack.at(blocks_.size() + panel.first, 0, position), panel.vectors,
-          totals(worker, panel, block) + position * position_floats_, count, stack.vector_stride);
+  void add(const Factors& factors, int position, const Panel& panel, const Block& block,
+           float* totals, bool adds) const {
+    const auto with = [&](auto products, int count) {
+      correlate<decltype(products), Tiles::kTileStride>(
+          factors.inputs.at(block.vector, 0, position), block.channels,
+          factors.gradients.at(0, 0, position), panel.vectors, totals + position * position_floats_,
+          adds, count, factors.inputs.vector_stride, factors.lookahead);
     };
-    for (const Panel& panel : this->panels_) {
-      if (piecemeal_) {
-        for (const Block& block : blocks_) {
-          for (int at = 0; at < kPositions; ++at) {
-            if (is_live(block, at)) add(at, panel, block);
-          }
-          restore(worker, panel, block);
-        }
-      } else {
-        for (int at = 0; at < kPositions; ++at) {
-          for (const Block& block : this->live_[at]) add(at, panel, block);
+#if defined(__AVX512F__)
+    if (paired_) return with(BrainFloatProducts{}, (factors.tiles + 1) / 2);
+#endif
+    with(FloatProducts{}, factors.tiles);
+  }
+
+  void add_piecemeal(const Factors& factors, const Panel& panel, float* totals, float* sums,
+                     bool adds) const {
+    for (const Block& block : blocks_) {
+      for (int at = 0; at < kPositions; ++at) {
+        if (is_live(block, at)) add(factors, at, panel, block, totals, false);
+      }
+      restore(panel, block, totals, sums, adds);
+    }
+  }
+
+  // Takes the totals of one block to a panel's sums, which are laid out as its `Filters`.
+  void restore(const Panel& panel, const Block& block, float* totals, float* sums,
+               bool adds) const {
+    const int64_t stride = position_floats_, vector_floats = filter_floats();
+    for (int at = 0; at < kPositions; ++at) {
+      if (!is_live(block, at))
+        std::fill_n(totals + at * stride, kLanes * panel.vectors * kLanes, 0.f);
+    }
+    for (int lane = 0; lane < block.channels; ++lane) {
+      for (int v = 0; v < panel.vectors; ++v, totals += kLanes) {
+        Vector taps[kTaps];
+        Scheme::restore_weights({totals, stride}, taps);
+        float* to = sums + v * vector_floats + (block.channel + lane) * kTaps * kLanes;
+        CSU_UNROLL
+        for (int tap = 0; tap < kTaps; ++tap, to += kLanes) {
+          store(to, adds ? load(to) + taps[tap] : taps[tap]);
         }
       }
     }
   }
 
   bool is_live(const Block& block, int position) const {
+    const std::vector<Block>& live = this->live_[position];
     const auto before = [](const Block& a, const Block& b) { return a.vector < b.vector; };
-    return std::binary_search(this->live_[position].begin(), this->live_[position].end(), block,
-                              before);
-  }
-  // At position 0, as [input][output].
-  float* totals(const Worker& worker, const Panel& panel, const Block& block) const {
-    const int64_t vectors = blocks_.size() * panel.first + block.vector * panel.vectors;
-    return worker.scratch(worker.index) + (piecemeal_ ? 0 : vectors * kLanes * kLanes);
-  }
-  // A worker's own sums: [vector][row][tap][lane], and then the bias.
-  float* partial(const Worker& worker, int of, int64_t row, int64_t vector) const {
-    return (piecemeal_ ? worker.staged : this->kept) + of * partial_floats_ +
-           (vector * this->depth_ + row) * kTaps * kLanes;
+    return live.size() == blocks_.size() ||
+           std::binary_search(live.begin(), live.end(), block, before);
   }
 
-  // Moves totals into the worker's own sums.
-  void restore(const Worker& worker, const Panel& panel, const Block& block) const {
-    float* const first = totals(worker, panel, block);
-    for (int lane = 0; lane < block.channels; ++lane) {
-      for (int v = 0; v < panel.vectors; ++v) {
-        const float* from = first + (lane * panel.vectors + v) * kLanes;
-        Vector positions[kPositions], taps[kTaps];
-        for (int at = 0; at < kPositions; ++at) positions[at] = load(from + at * position_floats_);
-        Scheme::restore_weights(positions, taps);
-        float* to = partial(worker, worker.index, block.channel + lane, panel.first + v);
-        for (int tap = 0; tap < kTaps; ++tap, to += kLanes) store(to, load(to) + taps[tap]);
-      }
-    }
-    if (piecemeal_) std::fill_n(first, total_floats_, 0.f);
+  Tiles stack(float* data) const { return Base::stack(data, this->batch_tiles_ >> paired_); }
+  static Tiles two(float* data) { return Base::stack(data, 2); }
+  int64_t total_floats() const { return round_up(kPositions * position_floats_, kLineFloats); }
+  // Among the totals of a position, which are then [input][output].
+  int64_t place_of(const Panel& panel, const Block& block) const {
+    return (blocks_.size() * panel.first + block.vector * panel.vectors) * kLanes * kLanes;
+  }
+  // The weights of some vectors, and then all the biases.
+  int64_t partial_floats(int vectors) const {
+    return round_up(vectors * filter_floats() + output_vectors_ * kLanes, kLineFloats);
+  }
+  float* partial(const Worker& worker, int of) const {
+    return (piecemeal_ ? worker.staged : this->kept) + of * partial_floats(output_vectors_);
   }
 
+  const bool paired_;
   // Totals far beyond L2 are made a block and a panel at a time, for each batch.
   const bool piecemeal_;
-  const int64_t position_floats_, total_floats_, partial_floats_;
-  const bool paired_;
+  const int64_t position_floats_;
 };
 
 }  // namespace

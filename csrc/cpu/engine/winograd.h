@@ -10,10 +10,9 @@ namespace csu::engine {
 template <int kTile>
 class Winograd {
   using Rules = WinogradRules<kTile>;
-  static constexpr int kSide = Rules::kSide;
 
  public:
-  static constexpr int kPositions = kSide * kSide, kTaps = 9;
+  static constexpr int kSide = Rules::kSide, kPositions = kSide * kSide, kTaps = 9;
   static constexpr int kSumPosition = kSide + 1;  // the point 1 on both axes: a tile's plain sum
   // One spare position, for the first sums, which also spreads tiles over the cache's sets.
   using Tiles = Stack<(kPositions + 1) * kLanes>;
@@ -34,52 +33,66 @@ class Winograd {
            (position % kSide == 2 && layer_.dilation[1] == 1 && comes_in_pairs(source.columns));
   }
 
-  void transform_inputs(const Worker& worker, const TileRun& run, Tiles stack) const {
+  template <class Stack>
+  void transform_inputs(const Worker& worker, const TileRun& run, Stack stack) const {
     for (const Source& source : Operands(layer_)) {
-      transform<kSide, Rules::input>(worker, source, run, stack);
-      stack = stack.from(vectors_for(source.channels), 0);
+      const int vectors = vectors_for(source.channels);
+      transform<kSide, Rules::input>(worker, source, {0, vectors}, run, stack);
+      stack = stack.from(vectors, 0);
     }
   }
 
-  void transform_gradients(const Worker& worker, const TileRun& run, Tiles stack) const {
-    transform<kTile, Rules::output_adjoint>(worker, layer_.sources.back(), run, stack);
+  // In these two, the stack begins with the first of `vectors`.
+  void transform_gradients(const Worker& worker, Range vectors, const TileRun& run,
+                           Tiles stack) const {
+    transform<kTile, Rules::output_adjoint>(worker, layer_.sources.back(), vectors, run, stack);
   }
-
-  void write_outputs(const Worker& worker, const TileRun& run, const Tiles stack,
-                     const Epilogue epilogue) const {
-    const int vectors = vectors_for(layer_.channels), down = layer_.dilation[0];
-    const int across = layer_.dilation[1];
-    const int64_t top = origin(run.row, down), pitch = vectors * kLanes;
+  void write_outputs(const Worker& worker, Range vectors, const TileRun& run, const Tiles stack,
+                     const float* biases) const {
+    const auto [down, across] = layer_.dilation;
+    const int64_t top = origin(run.row, down);
     const int height = pixels_inside(top, layer_.height, down);
-    float* rows[kTile] = {};
-    for (int i = 0; i < height; ++i) rows[i] = worker.row(*layer_.output, run.n, top + i * down);
+    OutputRow rows[kTile];
+    for (int i = 0; i < height; ++i) rows[i].aim(worker, layer_, run.n, top + i * down);
 
     for (int tile = 0; tile < run.count; ++tile) {
       const int64_t left = origin(run.column + tile, across);
       const int width = pixels_inside(left, layer_.width, across);
-      for (int v = 0; v < vectors; ++v) {
-        const Epilogue::OfVector finished = epilogue.of(v);
-        const int64_t at = left * pitch + v * kLanes, step = across * pitch;
-        if (height == kTile && width == kTile) {
-          write_tile(stack.at(v, tile), rows, at, step, kTile, kTile, finished);
-        } else {
-          write_tile(stack.at(v, tile), rows, at, step, height, width, finished);
-        }
+      for (int64_t v = vectors.begin; v < vectors.end; ++v) {
+        const Vector bias = load(biases + v * kLanes);
+        write_tile(stack.at(v - vectors.begin, tile), bias, rows, height,
+                   {left, across, v * kLanes, width});
       }
     }
-    if (epilogue.steps == layer_.steps.size()) return;
-    for_each_segment(run, [&](int64_t x, int count, int step) {
-      for (int i = 0; i < height; ++i) {
-        apply_steps(worker, layer_, {run.n, top + i * down, x, count, step}, epilogue.steps);
-      }
-    });
   }
 
-  static void transform_weights(const Vector* taps, Vector* positions) {
-    on_both_axes<3, kSide, Rules::weight>(taps, positions);
+  // One row of a tile's positions, less the factors `weight_scale`, from a kernel's taps.
+  template <int kRow>
+  static CSU_INLINE void transform_weights(const Vector* taps, Vector* positions) {
+    Vector line[3];
+    CSU_UNROLL
+    for (int x = 0; x < 3; ++x) {
+      const Vector column[] = {taps[x], taps[3 + x], taps[6 + x]};
+      Rules::weight(column, positions);
+      line[x] = positions[kRow];
+    }
+    Rules::weight(line, positions);
   }
-  static void restore_weights(const Vector* positions, Vector* taps) {
-    on_both_axes<kSide, 3, Rules::weight_adjoint>(positions, taps);
+  static constexpr float weight_scale(int row, int column) {
+    return Rules::weight_scale(row) * Rules::weight_scale(column);
+  }
+  static CSU_INLINE void restore_weights(const Strided positions, Vector* taps) {
+    Vector half[3][kSide], line[kSide], three[3];
+    CSU_UNROLL
+    for (int x = 0; x < kSide; ++x) {
+      CSU_UNROLL
+      for (int y = 0; y < kSide; ++y) line[y] = positions[y * kSide + x];
+      Rules::weight_adjoint(line, three);
+      CSU_UNROLL
+      for (int y = 0; y < 3; ++y) half[y][x] = three[y];
+    }
+    CSU_UNROLL
+    for (int y = 0; y < 3; ++y) Rules::weight_adjoint(half[y], taps + 3 * y);
   }
 
  private:
@@ -92,21 +105,6 @@ class Winograd {
     const int64_t inside = dilation == 1 ? length - first : ceil_div(length - first, dilation);
     return static_cast<int>(clamp<int64_t>(inside, 0, kTile));
   }
-  // Calls body(x, count, step) for the columns of a run. A tile of each phase leaves no gaps.
-  template <class Body>
-  void for_each_segment(const TileRun& run, const Body& body) const {
-    const int across = layer_.dilation[1];
-    for (int64_t tile = run.column, end = tile + run.count; tile < end;) {
-      const int64_t left = origin(tile, across);
-      const int64_t whole = tile % across == 0 ? (end - tile) / across * across : 0;
-      if (whole > 0) {
-        body(left, std::min(kTile * whole, layer_.width - left), 1);
-      } else {
-        body(left, pixels_inside(left, layer_.width, across), across);
-      }
-      tile += std::max<int64_t>(whole, 1);
-    }
-  }
   static bool comes_in_pairs(const IndexMap& map) {
     for (size_t i = 1; i < map.size(); i += 2) {
       // A lone last entry is paired with the zero beyond it.
@@ -115,8 +113,8 @@ class Winograd {
     return true;
   }
 
-  static CSU_INLINE void write_tile(const float* sums, float* const* rows, int64_t at, int64_t step,
-                                    int height, int width, const Epilogue::OfVector& finished) {
+  static CSU_INLINE void write_tile(const float* sums, Vector bias, const OutputRow* rows,
+                                    int height, const Pixels& at) {
     Vector half[kTile][kSide], line[kSide], result[kTile];
 #pragma GCC unroll 1
     for (int j = 0; j < kSide; ++j) {
@@ -128,34 +126,19 @@ class Winograd {
     }
 #pragma GCC unroll 1
     for (int i = 0; i < height; ++i) {
-      Rules::output(half[i], result);
-      float* out = rows[i] + at;
-#pragma GCC unroll 6
-      for (int j = 0; j < kTile; ++j, out += step) {
-        if (j >= width) break;
-        store(out, finished(result[j]));
-        __builtin_prefetch(out + kTile * step, 1);
-      }
-    }
-  }
-
-  template <int kFrom, int kTo, Rule rule>
-  static CSU_INLINE void on_both_axes(const Vector* from, Vector* to) {
-    Vector half[kFrom][kTo], line[kFrom], result[kTo];
-    for (int y = 0; y < kFrom; ++y) rule(from + y * kFrom, half[y]);
-    for (int x = 0; x < kTo; ++x) {
-      for (int y = 0; y < kFrom; ++y) line[y] = half[y][x];
-      rule(line, result);
-      for (int y = 0; y < kTo; ++y) to[y * kTo + x] = result[y];
+#pragma GCC unroll 8
+      for (int j = 0; j < kSide; ++j) line[j] = half[i][j];
+      line[1] += bias;  // the point 1 counts once in every output
+      Rules::output(line, result);
+      rows[i].finish(result, at);
     }
   }
 
   // Applies `rule` down and then across the kFrom × kFrom pixels of `source` at each tile.
-  template <int kFrom, Rule rule>
-  void transform(const Worker& worker, const Source& source, const TileRun& run,
-                 const Tiles stack) const {
+  template <int kFrom, Rule rule, class Stack>
+  void transform(const Worker& worker, const Source& source, Range vectors, const TileRun& run,
+                 const Stack stack) const {
     const int down = layer_.dilation[0], across = layer_.dilation[1];
-    const int vectors = vectors_for(source.channels);
     const int64_t top = origin(run.row, down), pitch = source.value->pitch();
     const int64_t height = source.rows.size(), width = source.columns.size();
     const int32_t* columns = source.columns.data();
@@ -167,13 +150,17 @@ class Winograd {
     }
     for (int tile = 0; tile < run.count; ++tile) {
       const int64_t left = origin(run.column + tile, across);
-      for (int v = 0; v < vectors; ++v) {
+      int64_t offsets[kFrom];
+      for (int64_t j = 0, x = left; j < kFrom; ++j, x += across) {
+        offsets[j] = x < width ? columns[x] * pitch : -1;
+      }
+      for (int64_t v = vectors.begin; v < vectors.end; ++v) {
         Vector half[kFrom][kSide], line[kFrom];
-        Vector* out = reinterpret_cast<Vector*>(stack.at(v, tile));
+        Vector* out = reinterpret_cast<Vector*>(stack.at(v - vectors.begin, tile));
 #pragma GCC unroll 1
-        for (int64_t j = 0, x = left; j < kFrom; ++j, x += across) {
-          if (__builtin_expect(x < width && columns[x] >= 0, true)) {
-            const int64_t at = columns[x] * pitch + v * kLanes;
+        for (int j = 0; j < kFrom; ++j) {
+          if (__builtin_expect(offsets[j] >= 0, true)) {
+            const int64_t at = offsets[j] + v * kLanes;
 #pragma GCC unroll 8
             for (int i = 0; i < kFrom; ++i) {
               line[i] = load(rows[i] + at);

@@ -27,9 +27,12 @@ struct WinogradRules {
     }
   }
 
-  static CSU_INLINE void weight(const Vector* w, Vector* out) {
-    evaluate<3>(w, out);
-    for (int i = 0; i < kSide; ++i) out[i] *= weight_scale(i);
+  // Less the factor `weight_scale`.
+  static CSU_INLINE void weight(const Vector* w, Vector* out) { evaluate<3>(w, out); }
+  static constexpr float weight_scale(int position) {
+    constexpr float kFour[] = {1.f / 4, -1.f / 6, 1.f / 24, 1.f};
+    constexpr float kSix[] = {1.f, -2.f / 9, 1.f / 90, 32.f / 45, 1.f};
+    return (kTile == 4 ? kFour : kSix)[(position + 1) / 2];
   }
   static CSU_INLINE void output(const Vector* m, Vector* out) { combine<kTile>(m, out); }
 
@@ -44,11 +47,6 @@ struct WinogradRules {
  private:
   static constexpr float power(int pair, int exponent) {
     return pair == 0 ? 1.f : pair == 1 ? 1 << exponent : 1.f / (1 << exponent);
-  }
-  static constexpr float weight_scale(int position) {
-    constexpr float kFour[] = {1.f / 4, -1.f / 6, 1.f / 24, 1.f};
-    constexpr float kSix[] = {1.f, -2.f / 9, 1.f / 90, 32.f / 45, 1.f};
-    return (kTile == 4 ? kFour : kSix)[(position + 1) / 2];
   }
   static CSU_INLINE void butterfly(Vector even, float factor, Vector odd, Vector* out) {
     out[0] = even + factor * odd;

@@ -1,0 +1,39 @@
+// A convolution's tensors, as vectors that hold kLanes of its outputs each.
+#pragma once
+
+#include "cpu/engine/kernel.h"
+
+namespace csu::engine {
+
+// The weights as [output][input][row][column]. The adjoint swaps inputs with outputs and turns
+// the kernel round.
+View oriented_weights(const Worker& worker, const Layer& layer);
+
+// Fills the layer's whole vectors, with zeros where it has no bias.
+void read_biases(const Worker& worker, const Layer& layer, float* to);
+
+class Filters {
+ public:
+  // The vectors are in the order [input][tap], or with `taps_first` [tap][input].
+  Filters(const Worker& worker, const Layer& layer, bool taps_first);
+
+  void read(int vector, Vector* to) const;
+  void write(int vector, const Vector* from) const;
+
+ private:
+  // Weights of one output that lie side by side in the tensor, and which vectors they belong to.
+  struct Run {
+    float* first;
+    int64_t count, vector, vector_step;
+    int64_t lead;  // how far on to fetch
+  };
+  template <class Body>
+  void for_each_run(int vector, const Body& body) const;
+
+  const Layer& layer_;
+  const View weight_;
+  const float* end_;
+  const bool taps_first_;
+};
+
+}  // namespace csu::engine
