@@ -114,6 +114,72 @@ def rcan(channels=1, width=32, groups=2, blocks=3):
     return nn.Sequential(conv(channels, width), Residual(*body), conv(width, channels))
 
 
+class REDNet(nn.Module):
+    """Mao et al. 2016, in ten layers: transposed convolutions, and skips between mirrored ones."""
+
+    def __init__(self, channels=1, width=64, depth=5):
+        super().__init__()
+        pairs = list(itertools.pairwise([channels, *[width] * depth]))
+        self.encoder = nn.ModuleList(conv(a, b) for a, b in pairs)
+        self.decoder = nn.ModuleList(nn.ConvTranspose2d(b, a, 3, 1, 1) for a, b in pairs[::-1])
+
+    def forward(self, x):
+        skips = []
+        for layer in self.encoder:
+            skips.append(x)
+            x = F.relu(layer(x))
+        for layer in self.decoder:
+            x, skip = layer(x), skips.pop()
+            x = x + skip if len(skips) % 2 == 0 else x
+            x = F.relu(x) if skips else x
+        return x
+
+
+class Dense(nn.Sequential):
+    def forward(self, x):
+        return torch.cat([x, super().forward(x)], dim=1)
+
+
+def rdn(channels=3, width=64, growth=32, layers=4, blocks=2):
+    """Zhang et al. 2020, in two short blocks: each layer reads all the earlier ones."""
+
+    def block():
+        dense = (Dense(conv(width + growth * n, growth), nn.ReLU()) for n in range(layers))
+        return Residual(*dense, conv(width + growth * layers, width, 1))
+
+    body = Residual(*(block() for _ in range(blocks)), conv(width, width))
+    return Residual(conv(channels, width), body, conv(width, channels))
+
+
+class CBDNet(nn.Module):
+    """Guo et al. 2019, at half its widths: a noise estimator, then a U-Net that pools by means."""
+
+    def __init__(self, channels=3, widths=(32, 64, 128)):
+        super().__init__()
+
+        def chain(*sizes):
+            pairs = itertools.pairwise(sizes)
+            return nn.Sequential(*(one for pair in pairs for one in (conv(*pair), nn.ReLU(True))))
+
+        a, b, c = widths
+        self.estimator = chain(channels, 16, 16, 16, 16, channels)
+        self.down = nn.ModuleList(
+            [chain(2 * channels, a, a), chain(a, b, b, b), chain(b, *[c] * 6)]
+        )
+        self.lift = nn.ModuleList([nn.ConvTranspose2d(c, b, 2, 2), nn.ConvTranspose2d(b, a, 2, 2)])
+        self.up = nn.ModuleList([chain(b, b, b, b), chain(a, a, a)])
+        self.tail = conv(a, channels, 1)
+
+    def forward(self, image):
+        skips = [self.down[0](torch.cat([image, self.estimator(image)], dim=1))]
+        for level in self.down[1:]:
+            skips.append(level(F.avg_pool2d(skips[-1], 2)))
+        x = skips.pop()
+        for lift, level in zip(self.lift, self.up, strict=True):
+            x = level(lift(x) + skips.pop())
+        return image + self.tail(x)
+
+
 class ImageOnly(nn.Module):
     def __init__(self, name, channels, **options):
         super().__init__()
@@ -138,4 +204,7 @@ DESIGNS = {
     "normalised_unet": (NormalisedUNet, 1),
     "ffdnet": (ffdnet, 3),
     "rcan": (rcan, 1),
+    "red_net": (REDNet, 1),
+    "rdn": (rdn, 3),
+    "cbdnet": (CBDNet, 3),
 }

@@ -15,7 +15,7 @@ class Convolution : public Tiled<Scheme> {
 
  public:
   int64_t scratch_floats() const override {
-    const int64_t running = stack_floats() + layer.output->pitch() + product_floats();
+    const int64_t running = stack_floats() + padded(layer.channels) + product_floats();
     if (!by_outputs_) return std::max(running, filter_floats());
     return running + filter_floats() + kPositions * position_floats(own_panel_vectors());
   }
@@ -53,7 +53,7 @@ class Convolution : public Tiled<Scheme> {
 
   void run(const Worker& worker, Range bands) const override {
     const Tiles stack = Base::stack(worker.scratch(worker.index), this->batch_tiles_);
-    float *biases = stack.data + stack_floats(), *room = biases + layer.output->pitch();
+    float *biases = stack.data + stack_floats(), *room = biases + padded(layer.channels);
     read_biases(worker, layer, biases);
     if (by_outputs_) return run_own_outputs(worker, stack, biases, room);
     // Each position's sums overwrite the previous position's inputs, which are still in L1.

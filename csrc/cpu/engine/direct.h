@@ -42,7 +42,7 @@ class Direct {
     const auto make = [&](Vector* values, const Pixels& at) {
       const float* sums = stack.at(at.channel / kLanes - vectors.begin, at.x - run.column);
       CSU_UNROLL
-      for (int i = 0; i < OutputRow::kTogether; ++i) {
+      for (int i = 0; i < kTogether; ++i) {
         values[i] = load(sums + i * kLanes) + load(biases + at.channel);
       }
     };

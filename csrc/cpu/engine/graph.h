@@ -16,7 +16,7 @@ struct Value {
   bool saved = false;  // kept whole, in an arena of its own, for the backward program
   std::vector<int64_t> row_offsets;
 
-  int pitch() const { return vectors_for(channels) * kLanes; }
+  int pitch() const { return channels <= kThinPitch ? kThinPitch : padded(channels); }
   int64_t row_floats() const { return round_up(int64_t{width} * pitch(), kLineFloats); }
 };
 

@@ -151,6 +151,11 @@ class Kernel {
   float* kept = nullptr;
 
  protected:
+  // A whole number of any kernel's blocks, and few enough to stay in L1.
+  static int segment_pixels(int channels) {
+    return clamp(4096 / channels & -16, 16, kLongestSegment);
+  }
+
   // Calls body(segment) for this worker's share of one-row bands, in pieces that stay in L1.
   template <class Body>
   void for_each_segment(const Worker& worker, Range bands, const Body& body) const {
@@ -159,7 +164,7 @@ class Kernel {
   template <class Body>
   void for_each_segment(const Worker& worker, Range bands, int channels, const Body& body) const {
     const Share share = worker.share(bands, layer.height, layer.width);
-    share.for_each_stretch(share.items, clamp(4096 / channels, 1, kLongestSegment),
+    share.for_each_stretch(share.items, segment_pixels(channels),
                            [&](int64_t n, int64_t y, int64_t x, int count, int64_t) {
                              body(Segment{n, y, x, count});
                            });

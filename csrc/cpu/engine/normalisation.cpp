@@ -53,10 +53,11 @@ class RowMoments : public Kernel {
 #pragma GCC unroll 4
     for (int v = 0, c = 0; v < kVectors; ++v, c += kLanes) {
       const Vector a = p_sum[v] * share, b = q_sum[v] * share;
-      store(out + kCount * pitch + channel + c, static_cast<float>(width) - Vector{});
-      store(out + kFirstMean * pitch + channel + c, load(p_centre + c) + a);
-      store(out + kSecondMean * pitch + channel + c, load(q_centre + c) + b);
-      store(out + kCovariance * pitch + channel + c, products[v] * share - a * b);
+      float* to = out + channel + c;
+      store(to + kCount * pitch, static_cast<float>(width) - Vector{}, pitch);
+      store(to + kFirstMean * pitch, load(p_centre + c) + a, pitch);
+      store(to + kSecondMean * pitch, load(q_centre + c) + b, pitch);
+      store(to + kCovariance * pitch, products[v] * share - a * b, pitch);
     }
   }
 };

@@ -30,26 +30,28 @@ CSU_INLINE Vector larger(Vector best, Vector challenger) {
 }
 
 // 2×2.
-class MaxPool : public PerPixel {
+class MaxPool : public Kernel {
  public:
-  explicit MaxPool(const Layer& layer) : PerPixel(layer) {}
+  using Kernel::Kernel;
 
   Range rows_read(const Source&, Range rows) const override {
     return {2 * rows.begin, 2 * rows.end};
   }
   void run(const Worker& worker, Range bands) const override {
-    const int pitch = layer.output->pitch();
-    for_each_pixel(worker, bands, [&](const Segment& at) {
-      const Line top = worker.line(layer.sources[0], at.n, 2 * at.y);
-      const Line bottom = worker.line(layer.sources[0], at.n, 2 * at.y + 1);
-      return [=](float* out, int64_t x) {
-        const float *p = top[2 * x], *q = top[2 * x + 1];
-        const float *r = bottom[2 * x], *s = bottom[2 * x + 1];
-        for (int c = 0; c < pitch; c += kLanes) {
-          store(out + c,
-                larger(larger(load(p + c), load(q + c)), larger(load(r + c), load(s + c))));
-        }
-      };
+    for_each_segment(worker, bands, 1, [&](const Segment& at) {
+      const InputRow rows[] = {{worker, layer.sources[0], at.n, 2 * at.y},
+                               {worker, layer.sources[0], at.n, 2 * at.y + 1}};
+      OutputRow(worker, layer, at.n, at.y).make_all(at, [&](Vector* values, const Pixels& pixels) {
+        Vector spare[4][kTogether];
+        const auto corner = [&](int y, int x) __attribute__((always_inline)) {
+          return rows[y].read<kTogether>({2 * pixels.x + x, 2, pixels.channel, pixels.count},
+                                         spare[2 * y + x]);
+        };
+        const Strided p = corner(0, 0), q = corner(0, 1), r = corner(1, 0), s = corner(1, 1);
+        CSU_UNROLL
+        for (int i = 0; i < kTogether; ++i)
+          values[i] = larger(larger(p[i], q[i]), larger(r[i], s[i]));
+      });
     });
   }
 };
@@ -64,30 +66,40 @@ class MaxPoolGradient : public Kernel {
     return &source == &layer.sources[0] ? rows : Range{rows.begin / 2, rows.end / 2};
   }
   void run(const Worker& worker, Range bands) const override {
-    const int64_t pitch = layer.output->pitch();
     const Share share = worker.share(bands, layer.height / 2, layer.width / 2);
-    const auto route = [&](int64_t n, int64_t band, int64_t first, int cells, int64_t) {
-      const int64_t y = 2 * band;
-      const Line top = worker.line(layer.sources[0], n, y);
-      const Line bottom = worker.line(layer.sources[0], n, y + 1);
-      const Line gradient = worker.line(layer.sources[1], n, y / 2);
-      float *upper = worker.row(*layer.output, n, y), *lower = worker.row(*layer.output, n, y + 1);
-      for (int64_t x = 2 * first; x < 2 * (first + cells); x += 2) {
-        const float *cell[] = {top[x], top[x + 1], bottom[x], bottom[x + 1]}, *g = gradient[x / 2];
-        for (int64_t c = 0, at = x * pitch; c < pitch; c += kLanes, at += kLanes) {
-          const Vector p = load(cell[0] + c), q = load(cell[1] + c);
-          const Vector r = load(cell[2] + c), s = load(cell[3] + c), none = {};
+    share.for_each_stretch(share.items, layer.width,
+                           [&](int64_t n, int64_t y, int64_t x, int cells, int64_t) {
+                             route(worker, {n, y, x, cells});
+                           });
+  }
+
+ private:
+  void route(const Worker& worker, const Segment& cells) const {
+    constexpr int kCells = kTogether / 2;
+    const int64_t n = cells.n, y = 2 * cells.y, end = cells.x + cells.count;
+    const InputRow top(worker, layer.sources[0], n, y), bottom(worker, layer.sources[0], n, y + 1);
+    const InputRow gradients(worker, layer.sources[1], n, cells.y);
+    const OutputRow rows[] = {{worker, layer, n, y}, {worker, layer, n, y + 1}};
+    for (int64_t x = cells.x; x < end; x += kCells) {
+      for (int64_t channel = 0; channel < layer.channels; channel += kLanes) {
+        const int count = std::min<int64_t>(kCells, end - x);
+        const Pixels fine{2 * x, 1, channel, 2 * count};
+        Vector spare[3][kTogether], routed[2][kTogether];
+        const Strided upper = top.read<kTogether>(fine, spare[0]);
+        const Strided lower = bottom.read<kTogether>(fine, spare[1]);
+        const Strided g = gradients.read<kCells>({x, 1, channel, count}, spare[2]);
+        CSU_UNROLL
+        for (int i = 0; i < kTogether; i += 2) {
+          const Vector p = upper[i], q = upper[i + 1], r = lower[i], s = lower[i + 1], none = {};
           const auto down = beats(larger(r, s), larger(p, q));
-          const Vector above = down ? none : load(g + c), below = down ? load(g + c) : none;
-          store(upper + at, beats(q, p) ? none : above);
-          store(upper + at + pitch, beats(q, p) ? above : none);
-          store(lower + at, beats(s, r) ? none : below);
-          store(lower + at + pitch, beats(s, r) ? below : none);
+          const Vector above = down ? none : g[i / 2], below = down ? g[i / 2] : none;
+          routed[0][i] = beats(q, p) ? none : above, routed[0][i + 1] = beats(q, p) ? above : none;
+          routed[1][i] = beats(s, r) ? none : below, routed[1][i + 1] = beats(s, r) ? below : none;
         }
+        rows[0].finish(routed[0], fine);
+        rows[1].finish(routed[1], fine);
       }
-      for (int64_t row : {y, y + 1}) apply_steps(worker, layer, {n, row, 2 * first, 2 * cells});
-    };
-    share.for_each_stretch(share.items, std::max<int64_t>(1024 / pitch, 1), route);
+    }
   }
 };
 
@@ -96,6 +108,9 @@ class Resample : public Kernel {
  public:
   using Kernel::Kernel;
 
+  int64_t scratch_floats() const override {
+    return segment_pixels(layer.channels) * padded(layer.channels);
+  }
   int64_t band_pixels() const override {
     return std::max<int64_t>(layer.width, layer.sources[0].columns.size());
   }
@@ -108,18 +123,18 @@ class Resample : public Kernel {
     return {*lowest, *highest + 1};
   }
   void run(const Worker& worker, Range bands) const override {
-    const int64_t pitch = layer.output->pitch();
     const Taps &down = layer.taps[0], &across = layer.taps[1];
+    const int64_t pitch = padded(layer.channels);
+    float* const sums = worker.scratch(worker.index);
     for_each_segment(worker, bands, [&](const Segment& at) {
-      float* out = worker.row(*layer.output, at.n, at.y);
-      std::fill_n(out + at.x * pitch, at.count * pitch, 0.f);
+      std::fill_n(sums, at.count * pitch, 0.f);
       for (int i = down.starts[at.y]; i < down.starts[at.y + 1]; ++i) {
         const Line line = worker.line(layer.sources[0], at.n, down.indices[i]);
-        for (int64_t x = at.x; x < at.x + at.count; ++x) {
-          add_pixels(line, across, x, down.weights[i], out + x * pitch, pitch);
+        for (int64_t x = 0; x < at.count; ++x) {
+          add_pixels(line, across, at.x + x, down.weights[i], sums + x * pitch, pitch);
         }
       }
-      apply_steps(worker, layer, at);
+      OutputRow(worker, layer, at.n, at.y).finish_all(Strided{sums - at.x * pitch, pitch}, at);
     });
   }
 
@@ -135,12 +150,24 @@ class Resample : public Kernel {
       }
       return;
     }
-    for (int64_t c = 0; c < pitch; c += kLanes) {
-      Vector sum = {};
-      for (int j = first; j < last; ++j) sum += taps.weights[j] * load(line[taps.indices[j]] + c);
-      store(out + c, load(out + c) + weight * sum);
+    for (int64_t c = 0; c < pitch; c += kMostVectors * kLanes) {
+      with_constant<kMostVectors>((pitch - c) / kLanes, [&](auto vectors) {
+        constexpr int kVectors = vectors;
+        Vector sums[kVectors] = {};
+        for (int j = first; j < last; ++j) {
+          const float* from = line[taps.indices[j]] + c;
+          CSU_UNROLL
+          for (int v = 0; v < kVectors; ++v) sums[v] += taps.weights[j] * load(from + v * kLanes);
+        }
+        CSU_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          store(out + c + v * kLanes, load(out + c + v * kLanes) + weight * sums[v]);
+        }
+      });
     }
   }
+
+  static constexpr int kMostVectors = 4;
 };
 
 // Channel c·f² + i·f + j of a coarse pixel is channel c of pixel (i, j) in its f×f fine cell.

@@ -49,7 +49,7 @@ void OutputRow::aim(const Worker& worker, const Layer& layer, int64_t n, int64_t
 }
 
 void OutputRow::finish_all(const InputRow& from, const Segment& at) const {
-  make_all(at, {0, pitch_ / kLanes}, [&](Vector* values, const Pixels& pixels) {
+  make_all(at, [&](Vector* values, const Pixels& pixels) {
     Vector spare[kTogether];
     const Strided read = from.read<kTogether>(pixels, spare);
     CSU_UNROLL

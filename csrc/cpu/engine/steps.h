@@ -7,6 +7,8 @@
 
 namespace csu::engine {
 
+constexpr int64_t kTogether = 8;  // pixels that go through the steps at once, outside tiles
+
 // One vector of channels, from `channel` on, of the pixels x, x + step, ... of a row.
 struct Pixels {
   int64_t x, step, channel;
@@ -31,6 +33,8 @@ class InputRow {
   }
   // Of floats that a kernel has laid out itself, from pixel 0 on.
   InputRow(Strided pixels) : line_{}, pixels_(pixels), lead_(0), even_(true) {}
+
+  Strided from(int64_t x) const { return {pixels_.first + x * pixels_.stride, pixels_.stride}; }
 
   // Has kCount entries, of which the last may repeat. They are copied to `spare` if need be.
   template <int kCount>
@@ -82,13 +86,13 @@ class OutputRow {
     float* out = row_ + at.x * pitch_ + at.channel;
     const int64_t stride = at.step * pitch_;
     InputRow::fetch_ahead<kCount>(out, stride, lead_);
-    if (__builtin_expect(at.count == kCount, true)) {
+    if (__builtin_expect(at.count == kCount && pitch_ >= kLanes, true)) {
       CSU_UNROLL
       for (int i = 0; i < kCount; ++i) store(out + i * stride, values[i]);
     } else {
       CSU_UNROLL
       for (int i = 0; i < kCount; ++i) {
-        if (i < at.count) store(out + i * stride, values[i]);
+        if (i < at.count) store(out + i * stride, values[i], pitch_);
       }
     }
   }
@@ -105,11 +109,13 @@ class OutputRow {
       }
     }
   }
+  template <class Make>
+  CSU_INLINE void make_all(const Segment& at, const Make& make) const {
+    make_all(at, {0, vectors_for(pitch_)}, make);
+  }
   void finish_all(const InputRow& from, const Segment& at) const;
 
   Strided written() const { return {row_, pitch_}; }
-
-  static constexpr int64_t kTogether = 8;
 
  private:
   struct Aimed {

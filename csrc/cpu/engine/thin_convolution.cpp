@@ -114,7 +114,7 @@ class ThinConvolution final : public Thin {
  public:
   using Thin::Thin;
 
-  int64_t kept_floats(int) const override { return weight_floats() + layer.output->pitch(); }
+  int64_t kept_floats(int) const override { return weight_floats() + padded(layer.channels); }
   int64_t scratch_floats() const override { return (kLongestSegment + kLanes) * kLanes; }
 
   void inspect(const Worker& worker) override {
@@ -130,7 +130,7 @@ class ThinConvolution final : public Thin {
       if (widens_) {
         widen(window, at, sums, OutputRow(worker, layer, at.n, at.y));
       } else {
-        narrow(window, worker.lead, sums, worker.row(*layer.output, at.n, at.y) + at.x * kLanes,
+        narrow(window, worker.lead, sums, worker.row(*layer.output, at.n, at.y) + at.x * kThinPitch,
                at.count);
         apply_steps(worker, layer, at);
       }
@@ -156,7 +156,7 @@ class ThinConvolution final : public Thin {
       const Vector bias = load(kept + weight_floats() + v * kLanes);
       out.make_all(at, {v, v + 1}, [&](Vector* values, const Pixels& pixels) {
         CSU_UNROLL
-        for (int i = 0; i < OutputRow::kTogether; ++i) values[i] = sums[pixels.x - at.x + i] + bias;
+        for (int i = 0; i < kTogether; ++i) values[i] = sums[pixels.x - at.x + i] + bias;
       });
     }
   }
@@ -168,12 +168,12 @@ class ThinConvolution final : public Thin {
         window.convolve(ManyChannels(v, wide_, lead), kept + pairing(c, v), emit);
       };
       sum_over(vectors_, term, sums, [=](int x, Vector sum) { sums[x] = sum; });
-      const Integers own = lane_numbers() == c;
       for (int first = 0; first < count; first += kLanes) {
         const Vector pixels = lane_sums(sums + first) + kept[weight_floats() + c];
-        float* to = out + first * kLanes;
-        for (int x = 0; x < std::min(kLanes, count - first); ++x, to += kLanes) {
-          store(to, own ? pixels[x] - Vector{} : c > 0 ? load(to) : Vector{});
+        float* to = out + first * kThinPitch;
+        for (int x = 0; x < std::min(kLanes, count - first); ++x, to += kThinPitch) {
+          if (c == 0) store_thin(to, Vector{});
+          to[c] = pixels[x];
         }
       }
     }

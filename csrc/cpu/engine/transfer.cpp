@@ -31,8 +31,10 @@ class Read : public Kernel {
     for_each_segment(worker, bands, [&](const Segment& at) {
       float* out = worker.row(*layer.output, at.n, at.y) + at.x * pitch;
       // Spare lanes are never used, but a subnormal left in one would be slow.
-      for (int x = 1; pitch > layer.channels && x <= at.count; ++x) {
-        store(out + x * pitch - kLanes, Vector{});
+      if (pitch == kThinPitch) {
+        std::fill_n(out, at.count * pitch, 0.f);
+      } else if (pitch > layer.channels) {
+        for (int x = 1; x <= at.count; ++x) store(out + x * pitch - kLanes, Vector{});
       }
       for_each_element(tensor, at, layer.channels,
                        [=](float value, int x, int c) { out[x * pitch + c] = value; });
@@ -50,10 +52,17 @@ class Write : public Kernel {
       View tensor = worker.tensor(layer.tensors[0]);
       for (const Source& source : layer.sources) {
         const Line line = worker.line(source, at.n, at.y);
-        const float* pixels[kLongestSegment];
-        for (int x = 0; x < at.count; ++x) pixels[x] = line[at.x + x];
-        for_each_element(tensor, at, source.channels,
-                         [&](float& value, int x, int c) { value = pixels[x][c]; });
+        if (source.evenly_spaced) {
+          const Strided pixels = InputRow(worker, source, at.n, at.y).from(at.x);
+          for_each_element(tensor, at, source.channels, [=](float& value, int64_t x, int64_t c) {
+            value = pixels.first[x * pixels.stride + c];
+          });
+        } else {
+          const float* pixels[kLongestSegment];
+          for (int x = 0; x < at.count; ++x) pixels[x] = line[at.x + x];
+          for_each_element(tensor, at, source.channels,
+                           [&](float& value, int x, int c) { value = pixels[x][c]; });
+        }
         tensor.data = tensor.as<float>() + tensor.offset(0, source.channels);
       }
     });
@@ -84,15 +93,20 @@ class Gather : public Kernel {
       for (const Source& source : layer.sources) {
         const Line line = worker.line(source, at.n, at.y);
         // Whole vectors may spill over the next source's channels, but not into the next pixel.
-        const int padded = vectors_for(source.channels) * kLanes;
-        const bool whole = channel + padded <= pitch;
-        for (int x = 0; x < at.count; ++x) {
-          const float* from = line[at.x + x];
-          float* to = out + x * pitch + channel;
-          if (whole) {
-            for (int c = 0; c < padded; c += kLanes) store(to + c, load(from + c));
-          } else {
-            std::copy_n(from, source.channels, to);
+        const int lanes = padded(source.channels);
+        if (channel + lanes <= pitch) {
+          for (int x = 0; x < at.count; ++x) {
+            const float* from = line[at.x + x];
+            for (int c = 0; c < lanes; c += kLanes)
+              store(out + x * pitch + channel + c, load(from + c));
+          }
+        } else if (source.channels <= kThinPitch) {
+          for (int c = 0; c < source.channels; ++c) {
+            for (int x = 0; x < at.count; ++x) out[x * pitch + channel + c] = line[at.x + x][c];
+          }
+        } else {
+          for (int x = 0; x < at.count; ++x) {
+            std::copy_n(line[at.x + x], source.channels, out + x * pitch + channel);
           }
         }
         channel += source.channels;

@@ -28,6 +28,14 @@ CSU_INLINE Vector load(const float* from) {
   return *reinterpret_cast<const UnalignedVector*>(from);
 }
 CSU_INLINE void store(float* to, Vector value) { *reinterpret_cast<UnalignedVector*>(to) = value; }
+// A pixel of so few channels takes no more room than this, so only these lanes may be stored.
+constexpr int kThinPitch = 4;
+CSU_INLINE void store_thin(float* to, Vector value) {
+  memcpy(to, &value, kThinPitch * sizeof(float));
+}
+CSU_INLINE void store(float* to, Vector value, int64_t pitch) {
+  pitch < kLanes ? store_thin(to, value) : store(to, value);
+}
 // With no arithmetic, so the float may hold two 16-bit numbers.
 CSU_INLINE Vector broadcast_bits(const float* from) {
   uint32_t bits;
@@ -110,5 +118,6 @@ inline int64_t round_up(int64_t value, int64_t multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 inline int vectors_for(int64_t channels) { return static_cast<int>(ceil_div(channels, kLanes)); }
+inline int padded(int64_t channels) { return vectors_for(channels) * kLanes; }
 
 }  // namespace csu::engine
