@@ -18,7 +18,8 @@ class Direct {
   int taps_as_channels() const { return layer_.kernel[0] * layer_.kernel[1]; }
   bool vanishes(const Source&, int) const { return false; }
 
-  void transform_inputs(const Worker& worker, const TileRun& run, Tiles stack) const {
+  template <class Stack>
+  void transform_inputs(const Worker& worker, const TileRun& run, Stack stack) const {
     for (int tap = 0; tap < taps_as_channels(); ++tap) {
       const int64_t y = run.row * layer_.stride[0] + tap / layer_.kernel[1] * layer_.dilation[0];
       const int64_t x = run.column * layer_.stride[1] + tap % layer_.kernel[1] * layer_.dilation[1];
@@ -32,8 +33,9 @@ class Direct {
   }
 
   // In these two, the stack begins with the first of `vectors`.
+  template <class Stack>
   void transform_gradients(const Worker& worker, Range vectors, const TileRun& run,
-                           Tiles stack) const {
+                           Stack stack) const {
     const Line line = worker.line(layer_.sources.back(), run.n, run.row);
     gather(line, run.column, 1, run.count, vectors, worker.lead, stack);
   }
@@ -55,16 +57,18 @@ class Direct {
     *positions = *taps;
   }
   static constexpr float weight_scale(int, int) { return 1.f; }
+  static constexpr float weight_gain(int, int) { return 1.f; }
   static void restore_weights(Strided positions, Vector* taps) { *taps = positions[0]; }
 
  private:
+  template <class Stack>
   static void gather(const Line line, int64_t x, int step, int count, Range vectors, int64_t lead,
-                     Tiles stack) {
+                     const Stack stack) {
     for (int tile = 0; tile < count; ++tile, x += step) {
       const float* pixel = line[x] + vectors.begin * kLanes;
       for (int v = 0; v < vectors.size(); ++v) {
         __builtin_prefetch(pixel + v * kLanes + lead);
-        store(stack.at(v, tile), load(pixel + v * kLanes));
+        stack.template put<1>(v, tile, 0, {load(pixel + v * kLanes)});
       }
     }
   }

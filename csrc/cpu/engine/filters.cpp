@@ -49,7 +49,8 @@ void Filters::for_each_run(int vector, const Body& body) const {
     for (int64_t tap = across < 0 ? count - 1 : 0; tap < taps; tap += count) {
       float* first = at(0, tap);
       for (int64_t input = 0; input < inputs; ++input) {
-        body(Run{first + input * deep, count, input * input_step + tap * tap_step, step, 6 * deep});
+        body(Run{first + input * deep, count, input * input_step + tap * tap_step, step,
+                 std::max(6, 24 / int(count)) * deep});
       }
     }
   }

@@ -178,6 +178,7 @@ std::unique_ptr<Kernel> float_convolution_kernel(const Layer& layer);
 std::unique_ptr<Kernel> weight_gradient_kernel(const Layer& layer);
 std::unique_ptr<Kernel> normalisation_kernel(const Layer& layer);
 std::unique_ptr<Kernel> resampling_kernel(const Layer& layer);
+std::unique_ptr<Kernel> shuffle_kernel(const Layer& layer);
 std::unique_ptr<Kernel> transfer_kernel(const Layer& layer);
 
 }  // namespace csu::engine

@@ -10,9 +10,9 @@ namespace csu::engine {
 namespace {
 
 std::unique_ptr<Kernel> make_kernel(const Layer& layer) {
-  for (auto make :
-       {thin_convolution_kernel, short_convolution_kernel, float_convolution_kernel,
-        weight_gradient_kernel, normalisation_kernel, resampling_kernel, transfer_kernel}) {
+  for (auto make : {thin_convolution_kernel, short_convolution_kernel, float_convolution_kernel,
+                    weight_gradient_kernel, normalisation_kernel, resampling_kernel, shuffle_kernel,
+                    transfer_kernel}) {
     if (auto kernel = make(layer)) return kernel;
   }
   throw std::invalid_argument("no layer is called " + layer.kind);
@@ -107,7 +107,7 @@ void Program::run(View work, View saved, View kept, const std::vector<View>& ten
       const bool stages = task.kernel->staged_floats(threads_) > 0;
       if (stages) on_workers(true, [&](const Worker& worker) { task.kernel->stage(worker); });
       on_workers(task.waits || stages, [&](Worker worker) {
-        if (task.kernel->is_joint()) worker.division.halves = 1;
+        if (task.kernel->is_joint()) worker.division.halves = 1, worker.lead = 0;
         if (!schedule_.cold.empty()) {
           const ColdRows& cold = schedule_.cold[worker.index];
           const Range rows = cold.to_fetch[&task - schedule_.tasks.data()];

@@ -4,23 +4,6 @@
 namespace csu::engine {
 namespace {
 
-// Calls body(output pixel, x) for each pixel of the worker's share, with `body` made per segment.
-class PerPixel : public Kernel {
- protected:
-  using Kernel::Kernel;
-
-  template <class MakeBody>
-  void for_each_pixel(const Worker& worker, Range bands, const MakeBody& make_body) const {
-    const int64_t pitch = layer.output->pitch();
-    for_each_segment(worker, bands, [&](const Segment& at) {
-      const auto body = make_body(at);
-      float* out = worker.row(*layer.output, at.n, at.y);
-      for (int64_t x = at.x; x < at.x + at.count; ++x) body(out + x * pitch, x);
-      apply_steps(worker, layer, at);
-    });
-  }
-};
-
 // As in PyTorch, NaN wins, and so does the first of equals.
 CSU_INLINE auto beats(Vector challenger, Vector best) {
   return (challenger > best) | (challenger != challenger);
@@ -170,77 +153,12 @@ class Resample : public Kernel {
   static constexpr int kMostVectors = 4;
 };
 
-// Channel c·f² + i·f + j of a coarse pixel is channel c of pixel (i, j) in its f×f fine cell.
-// kKnown is f where it is known when compiling, which lets the loops vectorise, or else 0.
-template <int kKnown>
-class PixelShuffle : public PerPixel {
- public:
-  explicit PixelShuffle(const Layer& layer) : PerPixel(layer) {}
-
-  Range rows_read(const Source&, Range rows) const override {
-    return {rows.begin / layer.stride[0], (rows.end - 1) / layer.stride[0] + 1};
-  }
-  void run(const Worker& worker, Range bands) const override {
-    const int factor = layer.stride[0], channels = layer.channels;
-    for_each_pixel(worker, bands, [&](const Segment& at) {
-      const Line coarse = worker.line(layer.sources[0], at.n, at.y / factor);
-      const int first = at.y % factor * factor;
-      return [=](float* __restrict out, int64_t x) {
-        const int f = kKnown ? kKnown : factor;
-        const float* from = coarse[x / f] + first + x % f;
-        for (int c = 0; c < channels; ++c) out[c] = from[c * f * f];
-      };
-    });
-  }
-};
-
-template <int kKnown>
-class PixelUnshuffle : public PerPixel {
- public:
-  explicit PixelUnshuffle(const Layer& layer) : PerPixel(layer) {}
-
-  Range rows_read(const Source&, Range rows) const override {
-    return {rows.begin * layer.stride[0], rows.end * layer.stride[0]};
-  }
-  void run(const Worker& worker, Range bands) const override {
-    const Source& source = layer.sources[0];
-    const int f = layer.stride[0], channels = source.channels;
-    for_each_pixel(worker, bands, [&](const Segment& at) {
-      if constexpr (kKnown == 2) {
-        const Line top = worker.line(source, at.n, 2 * at.y);
-        const Line bottom = worker.line(source, at.n, 2 * at.y + 1);
-        return [=](float* __restrict out, int64_t x) {
-          const float* cell[] = {top[2 * x], top[2 * x + 1], bottom[2 * x], bottom[2 * x + 1]};
-          for (int c = 0; c < channels; ++c) {
-            for (int i = 0; i < 4; ++i) out[4 * c + i] = cell[i][c];
-          }
-        };
-      } else {
-        return [&, at](float* __restrict out, int64_t x) {
-          for (int i = 0; i < f * f; ++i) {
-            const float* from = worker.line(source, at.n, at.y * f + i / f)[x * f + i % f];
-            for (int c = 0; c < channels; ++c) out[c * f * f + i] = from[c];
-          }
-        };
-      }
-    });
-  }
-};
-
-template <template <int> class Shuffle>
-std::unique_ptr<Kernel> with_factor(const Layer& layer) {
-  if (layer.stride[0] == 2) return std::make_unique<Shuffle<2>>(layer);
-  return std::make_unique<Shuffle<0>>(layer);
-}
-
 }  // namespace
 
 std::unique_ptr<Kernel> resampling_kernel(const Layer& layer) {
   if (layer.kind == "max_pool") return std::make_unique<MaxPool>(layer);
   if (layer.kind == "max_pool_gradient") return std::make_unique<MaxPoolGradient>(layer);
   if (layer.kind == "resample") return std::make_unique<Resample>(layer);
-  if (layer.kind == "pixel_shuffle") return with_factor<PixelShuffle>(layer);
-  if (layer.kind == "pixel_unshuffle") return with_factor<PixelUnshuffle>(layer);
   return nullptr;
 }
 

@@ -23,4 +23,10 @@ struct Operands {
   const Source* end() const { return last; }
 };
 
+inline int64_t input_channels(const Layer& layer) {
+  int64_t channels = 0;
+  for (const Source& source : Operands(layer)) channels += source.channels;
+  return channels;
+}
+
 }  // namespace csu::engine

@@ -46,14 +46,16 @@ class ShortConvolution final : public Convolution<Scheme> {
   }
   Floats chunk(float* data) const { return Base::template stack<Floats>(data, chunk_tiles_); }
 
-  // Transforms the taps twice, a block at a time, which is quicker than leaving L1 with the
-  // results.
   void pack_weights(const Vector* taps, const Weights to) const override {
     Vector factors[kSide][kSide] = {}, largest[kSide][kSide] = {};
-    for (const ShortBlock& block : shorts_) {
-      for_each_constant<kSide>([&](auto row) {
-        measure<row>(taps + block.channel * kTaps, block.channels, factors[row], largest[row]);
-      });
+    if (this->runs_whole()) {
+      estimate(taps, factors, largest);
+    } else {
+      for (const ShortBlock& block : shorts_) {
+        for_each_constant<kSide>([&](auto row) {
+          measure<row>(taps + block.channel * kTaps, block.channels, factors[row], largest[row]);
+        });
+      }
     }
     for (int row = 0; row < kSide; ++row) {
       for (int i = 0; i < kSide; ++i) {
@@ -71,6 +73,26 @@ class ShortConvolution final : public Convolution<Scheme> {
     }
   }
 
+  // Upper bounds, by Cauchy-Schwarz, for weights that serve one run. They cost under a bit.
+  void estimate(const Vector* taps, Vector (*squares)[kSide], Vector (*largest)[kSide]) const {
+    Vector total = {}, most = {};
+    for (int input = 0; input < depth_; ++input, taps += kTaps) {
+      Vector own = {};
+      CSU_UNROLL
+      for (int tap = 0; tap < kTaps; ++tap) own += taps[tap] * taps[tap];
+      total += own;
+      most = larger_magnitude(most, own);
+    }
+    most = square_root(most);
+    for (int row = 0; row < kSide; ++row) {
+      for (int i = 0; i < kSide; ++i) {
+        const float gain = Scheme::weight_gain(row, i);
+        squares[row][i] = total * gain, largest[row][i] = most * __builtin_sqrtf(gain);
+      }
+    }
+  }
+
+  // Transforming the taps a second time is quicker than leaving L1 with the results.
   template <int kRow>
   static CSU_INLINE void measure(const Vector* __restrict taps, int inputs,
                                  Vector* __restrict squares, Vector* __restrict largest) {
@@ -94,8 +116,7 @@ class ShortConvolution final : public Convolution<Scheme> {
       if (inputs > 1) Scheme::template transform_weights<kRow>(taps + kTaps, high);
       CSU_UNROLL
       for (int i = 0; i < kSide; ++i) {
-        store(to.at(i, pair),
-              interleaved(low[i] * factors[i] + kRounder, high[i] * factors[i] + kRounder));
+        store(to.at(i, pair), interleaved(low[i] * factors[i], high[i] * factors[i]));
       }
     }
   }

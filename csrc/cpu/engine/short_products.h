@@ -28,6 +28,12 @@ CSU_INLINE Vector shortened(Vector first, Vector second) {
   return (Vector)_mm512_permutex2var_epi16((__m512i)(first + kRounder), (__m512i)even_halves,
                                            (__m512i)(second + kRounder));
 }
+// Both vectors rounded to 16-bit integers, side by side in each lane.
+CSU_INLINE Vector interleaved(Vector low, Vector high) {
+  const Integers low_halves = 2 * lane_numbers() | (2 * lane_numbers() + 2 * kLanes) << 16;
+  return (Vector)_mm512_permutex2var_epi16((__m512i)(low + kRounder), (__m512i)low_halves,
+                                           (__m512i)(high + kRounder));
+}
 CSU_INLINE Vector larger_magnitude(Vector a, Vector b) { return _mm512_range_ps(a, b, 0b1011); }
 #else
 inline bool processor_has_short_products() { return true; }
@@ -41,15 +47,13 @@ CSU_INLINE Vector shortened(Vector first, Vector second) {
   const __m256i both = _mm256_packs_epi32(_mm256_cvtps_epi32(first), _mm256_cvtps_epi32(second));
   return (Vector)_mm256_permute4x64_epi64(both, kHalvesInOrder);
 }
+CSU_INLINE Vector interleaved(Vector low, Vector high) {
+  return (Vector)(((Bits)(low + kRounder) & 0xffff) | (Bits)(high + kRounder) << 16);
+}
 CSU_INLINE Vector larger_magnitude(Vector a, Vector b) {
   return _mm256_max_ps(a, (Vector)((Bits)b & 0x7fffffff));
 }
 #endif
-
-// The low halves of two vectors' lanes, side by side.
-CSU_INLINE Vector interleaved(Vector low, Vector high) {
-  return (Vector)(((Bits)low & 0xffff) | (Bits)high << 16);
-}
 
 CSU_INLINE Vector square_root(Vector x) {
   for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);

@@ -139,9 +139,7 @@ class Tiled : public Kernel {
 // Whether 16-bit products are allowed, and save more than the conversions cost. This also leaves
 // the layers next to the image in float32.
 inline bool repays_shortening(const Layer& layer) {
-  int channels = 0;
-  for (const Source& source : Operands(layer)) channels += source.channels;
-  return layer.mixed && channels >= 32 && layer.channels > 16;
+  return layer.mixed && input_channels(layer) >= 32 && layer.channels > 16;
 }
 
 // By shape alone, never by timing, so that seeded runs repeat. Larger tiles take fewer products

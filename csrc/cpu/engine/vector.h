@@ -51,21 +51,28 @@ CSU_INLINE Integers as_integers(std::integer_sequence<int, kLane...>) {
 }
 CSU_INLINE Integers lane_numbers() { return as_integers(kEachLane); }
 
-// Half of the lanes of `a` and of `b`, which are kApart rows apart in a transposition. Each pattern
-// is one cheap instruction: within groups of four lanes at first, and then on whole groups.
-template <int kApart, int kHalf, int... kLane>
-CSU_INLINE Vector exchange(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
-  constexpr auto from = [](int lane) {
-    const int group = lane & ~3, low = lane & 1, high = lane >> 1 & 1;
-    if (kApart == 1) return group + 2 * kHalf + high + low * kLanes;
-    if (kApart == 2) return group + 2 * kHalf + low + high * kLanes;
-    return 2 * group + 4 * kHalf + lane % 4;
-  };
+// Lane i is lane from(i) of `a` followed by `b`.
+template <int from(int), int... kLane>
+CSU_INLINE Vector pick(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
 #if defined(__clang__)
   return __builtin_shufflevector(a, b, from(kLane)...);
 #else
   return __builtin_shuffle(a, b, Integers{from(kLane)...});
 #endif
+}
+template <int from(int)>
+CSU_INLINE Vector pick(Vector a, Vector b) {
+  return pick<from>(a, b, kEachLane);
+}
+
+// Half of the lanes of two vectors that are kApart rows apart in a transposition. Each pattern is
+// one cheap instruction: within groups of four lanes at first, and then on whole groups.
+template <int kApart, int kHalf>
+constexpr int exchanged(int lane) {
+  const int group = lane & ~3, low = lane & 1, high = lane >> 1 & 1;
+  if (kApart == 1) return group + 2 * kHalf + high + low * kLanes;
+  if (kApart == 2) return group + 2 * kHalf + low + high * kLanes;
+  return 2 * group + 4 * kHalf + lane % 4;
 }
 
 // Lane i is the sum of vector i's lanes.
@@ -76,7 +83,7 @@ CSU_INLINE Vector lane_sums(const Vector* vectors) {
   } else {
     constexpr int kApart = kCount / 2;
     const Vector a = lane_sums<kApart>(vectors), b = lane_sums<kApart>(vectors + kApart);
-    return exchange<kApart, 0>(a, b, kEachLane) + exchange<kApart, 1>(a, b, kEachLane);
+    return pick<exchanged<kApart, 0>>(a, b) + pick<exchanged<kApart, 1>>(a, b);
   }
 }
 
@@ -91,8 +98,8 @@ CSU_INLINE void transpose_lanes(Vector (&square)[kLanes]) {
     for (int i = 0; i < kLanes; ++i) {
       if (i & kApart) continue;
       const Vector a = square[i], b = square[i + kApart];
-      square[i] = exchange<kApart, 0>(a, b, kEachLane);
-      square[i + kApart] = exchange<kApart, 1>(a, b, kEachLane);
+      square[i] = pick<exchanged<kApart, 0>>(a, b);
+      square[i + kApart] = pick<exchanged<kApart, 1>>(a, b);
     }
     transpose_lanes<2 * kApart>(square);
   }

@@ -9,19 +9,51 @@ constexpr int64_t kMostTotals = 1 << 19;
 #if defined(__AVX512F__)
 // For `correlate`: each lane holds a channel of two tiles, in bfloat16.
 struct BrainFloatProducts {
-  static CSU_INLINE void pair(const float* first, const float* second, int count, float* to) {
-    constexpr uint32_t kHalf = 0x8000;
-#pragma GCC unroll 4
-    for (int64_t at = 0; at < count * kLanes; at += kLanes) {
-      const Bits high = (Bits)load(first + at) + kHalf, low = (Bits)load(second + at) + kHalf;
-      store(to + at, (Vector)((high & 0xffff0000) | low >> 16));
-    }
-  }
   static CSU_INLINE void add(Vector& sums, const float* input, Vector gradients) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(broadcast_bits(input)), "v"(gradients));
   }
 };
+
+// A stack that rounds each two tiles into the room of one.
+template <class Tiles>
+struct Pairs {
+  Tiles pairs;
+  int first_tile = 0;
+
+  Pairs from(int vector, int tile) const { return {pairs.from(vector, 0), first_tile + tile}; }
+  template <int kCount>
+  CSU_INLINE void put(int vector, int tile, int position, const Vector (&values)[kCount]) const {
+    constexpr uint32_t kHalf = 0x8000;
+    tile += first_tile;
+    float* to = pairs.at(vector, tile >> 1, position);
+    if (tile & 1) {
+      CSU_UNROLL
+      for (int i = 0; i < kCount; ++i, to += kLanes) {
+        store(to, (Vector)((Bits)load(to) | (((Bits)values[i] + kHalf) & 0xffff0000)));
+      }
+    } else {
+      CSU_UNROLL
+      for (int i = 0; i < kCount; ++i, to += kLanes)
+        store(to, (Vector)(((Bits)values[i] + kHalf) >> 16));
+    }
+  }
+};
 #endif
+
+// Passes gradients on to a stack, and adds up the tiles' plain sums.
+template <class Stack, int kSumPosition>
+struct Summing {
+  Stack stack;
+  float* sums;
+
+  template <int kCount>
+  CSU_INLINE void put(int vector, int tile, int position, const Vector (&values)[kCount]) const {
+    if (position == kSumPosition / kCount * kCount) {
+      store(sums + vector * kLanes, load(sums + vector * kLanes) + values[kSumPosition % kCount]);
+    }
+    stack.put(vector, tile, position, values);
+  }
+};
 
 // Tensors: the gradients of the weight and of the bias. Products are summed in `totals`, at each of
 // a tile's positions. Those are restored to taps in the worker's `partial` sums.
@@ -35,7 +67,7 @@ class WeightGradient : public Tiled<Scheme> {
 
  public:
   explicit WeightGradient(const Layer& layer)
-      : Base(layer, kBatchTiles * (pairs_tiles(layer) ? 2 : 1), 8),
+      : Base(layer, batch_tiles(layer), 8),
         paired_(pairs_tiles(layer)),
         piecemeal_(by_outputs_ ||
                    int64_t{kPositions} * this->depth_ * layer.channels > kMostTotals),
@@ -52,8 +84,7 @@ class WeightGradient : public Tiled<Scheme> {
     return !piecemeal_ * workers * partial_floats(output_vectors_);
   }
   int64_t scratch_floats() const override {
-    const int64_t vector_floats = stack(nullptr).vector_stride + two(nullptr).vector_stride;
-    return total_floats() + (blocks_.size() + output_vectors_) * vector_floats +
+    return total_floats() + (blocks_.size() + output_vectors_) * stack(nullptr).vector_stride +
            partial_floats(kOwnPanelVectors);
   }
 
@@ -116,6 +147,12 @@ class WeightGradient : public Tiled<Scheme> {
 #endif
   }
 
+  // Each batch costs a pass over the totals, but a short one stays in L2 with them if they are few.
+  static int batch_tiles(const Layer& layer) {
+    const bool few = kPositions > 1 && input_channels(layer) * layer.channels <= 32 * 32;
+    return kBatchTiles * (1 + pairs_tiles(layer)) / (1 + few);
+  }
+
   // No other worker adds to these outputs, so they go straight to the tensors.
   void run_own_outputs(const Worker& worker) const {
     const std::vector<Panel> panels = this->own_panels(worker);
@@ -172,39 +209,18 @@ class WeightGradient : public Tiled<Scheme> {
   // Fills a stack with the inputs and then some of the gradients, which it also adds to `biases`.
   void transform(const Worker& worker, const Batch& batch, Range vectors, const Tiles stack,
                  float* biases) const {
+    const auto fill = [&](auto to) {
+      batch.for_each_run([&](const TileRun& run, int first) {
+        scheme_.transform_inputs(worker, run, to.from(0, first));
+        const Summing<decltype(to), Scheme::kSumPosition> gradients{
+            to.from(blocks_.size(), first), biases + vectors.begin * kLanes};
+        scheme_.transform_gradients(worker, vectors, run, gradients);
+      });
+    };
 #if defined(__AVX512F__)
-    if (paired_) {
-      const int count = blocks_.size() + vectors.size();
-      const Tiles floats = two(stack.at(count, 0));
-      for (int64_t at = batch.items.begin, pair = 0; at < batch.items.end; at += 2, ++pair) {
-        const bool alone = at + 1 == batch.items.end;
-        transform_floats(worker, {batch.share, { at, at + 2 - alone }}, vectors, floats, biases);
-        for (int v = 0; v < count; ++v) {
-          if (alone) std::fill_n(floats.at(v, 1), kPositions * kLanes, 0.f);
-          BrainFloatProducts::pair(floats.at(v, 0), floats.at(v, 1), kPositions, stack.at(v, pair));
-        }
-      }
-      return;
-    }
+    if (paired_) return fill(Pairs<Tiles>{stack});
 #endif
-    transform_floats(worker, batch, vectors, stack, biases);
-  }
-
-  void transform_floats(const Worker& worker, const Batch& batch, Range vectors, Tiles inputs,
-                        float* biases) const {
-    const Tiles gradients = inputs.from(blocks_.size(), 0);
-    batch.for_each_run([&](const TileRun& run, int first) {
-      scheme_.transform_inputs(worker, run, inputs.from(0, first));
-      scheme_.transform_gradients(worker, vectors, run, gradients.from(0, first));
-    });
-    biases += vectors.begin * kLanes;
-    for (int v = 0; v < vectors.size(); ++v, biases += kLanes) {
-      Vector sum = {};
-      for (int tile = 0; tile < batch.tiles(); ++tile) {
-        sum += load(gradients.at(v, tile, Scheme::kSumPosition));
-      }
-      store(biases, load(biases) + sum);
-    }
+    fill(stack);
   }
 
   void add(const Factors& factors, int position, const Panel& panel, const Block& block,
@@ -260,7 +276,6 @@ class WeightGradient : public Tiled<Scheme> {
   }
 
   Tiles stack(float* data) const { return Base::stack(data, this->batch_tiles_ >> paired_); }
-  static Tiles two(float* data) { return Base::stack(data, 2); }
   int64_t total_floats() const { return round_up(kPositions * position_floats_, kLineFloats); }
   // Among the totals of a position, which are then [input][output].
   int64_t place_of(const Panel& panel, const Block& block) const {

@@ -43,8 +43,9 @@ class Winograd {
   }
 
   // In these two, the stack begins with the first of `vectors`.
+  template <class Stack>
   void transform_gradients(const Worker& worker, Range vectors, const TileRun& run,
-                           Tiles stack) const {
+                           Stack stack) const {
     transform<kTile, Rules::output_adjoint>(worker, layer_.sources.back(), vectors, run, stack);
   }
   void write_outputs(const Worker& worker, Range vectors, const TileRun& run, const Tiles stack,
@@ -80,6 +81,9 @@ class Winograd {
   }
   static constexpr float weight_scale(int row, int column) {
     return Rules::weight_scale(row) * Rules::weight_scale(column);
+  }
+  static constexpr float weight_gain(int row, int column) {
+    return Rules::weight_gain(row) * Rules::weight_gain(column);
   }
   static CSU_INLINE void restore_weights(const Strided positions, Vector* taps) {
     Vector half[3][kSide], line[kSide], three[3];
@@ -156,7 +160,6 @@ class Winograd {
       }
       for (int64_t v = vectors.begin; v < vectors.end; ++v) {
         Vector half[kFrom][kSide], line[kFrom];
-        Vector* out = reinterpret_cast<Vector*>(stack.at(v - vectors.begin, tile));
 #pragma GCC unroll 1
         for (int j = 0; j < kFrom; ++j) {
           if (__builtin_expect(offsets[j] >= 0, true)) {
@@ -176,7 +179,9 @@ class Winograd {
         for (int i = 0; i < kSide; ++i) {
 #pragma GCC unroll 8
           for (int j = 0; j < kFrom; ++j) line[j] = half[j][i];
-          rule(line, out + i * kSide);
+          Vector positions[kSide];
+          rule(line, positions);
+          stack.put(v - vectors.begin, tile, i * kSide, positions);
         }
       }
     }

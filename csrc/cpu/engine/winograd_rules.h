@@ -34,6 +34,11 @@ struct WinogradRules {
     constexpr float kSix[] = {1.f, -2.f / 9, 1.f / 90, 32.f / 45, 1.f};
     return (kTile == 4 ? kFour : kSix)[(position + 1) / 2];
   }
+  // The sum of the squares of what `weight` multiplies the taps by.
+  static constexpr float weight_gain(int position) {
+    const int pair = (position - 1) / 2;
+    return position == 0 || pair == kPairs ? 1.f : 1.f + power(pair, 2) + power(pair, 4);
+  }
   static CSU_INLINE void output(const Vector* m, Vector* out) { combine<kTile>(m, out); }
 
   // Their adjoints.
