@@ -66,6 +66,7 @@ class Plan:
         for layer in (*layers, *backward):
             learns = layer.kind == "convolution" and layer.tensors[0] in wanted
             layer.learning = learns or layer.kind == "weight_gradient"
+        self.gradient_layouts: dict[int, tuple[torch.Size, tuple[int, ...]]] | None = None
         self.weights = sorted({one.tensors[0] for one in backward if one.kind == "convolution"})
         self.forward = Program(layers, kernels, threads)
         self.backward = Program(backward, kernels, threads) if backward else None
@@ -79,6 +80,9 @@ class Plan:
     def run(self, tensors: Sequence[Tensor], layouts: Sequence[torch.memory_format]) -> Any:
         if self.backward is None:
             return self.run_forward(tensors, layouts, None)
+        if self.gradient_layouts is None:
+            reached = frozenset[int]().union(*self.reaches)
+            self.gradient_layouts = {at: _dense_layout(tensors[at]) for at in sorted(reached)}
         return _Differentiable.apply(self, layouts, *tensors)
 
     def run_forward(
@@ -95,14 +99,19 @@ class Plan:
         return results
 
 
+def _dense_layout(tensor: Tensor) -> tuple[torch.Size, tuple[int, ...]]:
+    channels_last = tensor.ndim == 4 and tensor.stride(1) == 1
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return tensor.shape, torch.empty(tensor.shape, device="meta", memory_format=layout).stride()
+
+
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: Plan, layouts: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
         saved = plan.workspace.saved.lend(plan.forward.native.saved_floats)
         results = plan.run_forward(tensors, layouts, saved)
-        ctx.plan = plan
-        ctx.geometry = [(tensor.shape, tensor.stride()) for tensor in tensors]
-        ctx.save_for_backward(saved, *(tensors[position] for position in plan.weights))
+        ctx.plan, ctx.count = plan, len(tensors)
+        ctx.save_for_backward(saved, *[tensors[position] for position in plan.weights])
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(
             *(r for r, to in zip(results, plan.reaches, strict=True) if not to)
@@ -114,26 +123,25 @@ class _Differentiable(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise RuntimeError("the engine has no second derivative; call the plain module for it")
         plan: Plan = ctx.plan
-        assert plan.backward is not None
+        assert plan.backward is not None and plan.gradient_layouts is not None
         saved, *weights = ctx.saved_tensors
-        tensors: list[Tensor | None] = [None] * (len(ctx.geometry) + len(gradients))
+        tensors: list[Tensor | None] = [None] * (ctx.count + len(gradients))
         for position, weight in zip(plan.weights, weights, strict=True):
             tensors[position] = weight
-        found: list[Tensor | None] = [None] * len(ctx.geometry)
-        for position in frozenset[int]().union(*plan.reaches):
-            shape, strides = ctx.geometry[position]
-            channels_last = len(shape) == 4 and strides[1] == 1
-            layout = torch.channels_last if channels_last else torch.contiguous_format
-            found[position] = torch.empty(shape, dtype=torch.float32, memory_format=layout)
+        found: list[Tensor | None] = [None] * ctx.count
+        for position, layout in plan.gradient_layouts.items():
+            found[position] = saved.new_empty_strided(*layout)
         given = [
             saved.new_zeros(()).expand(shape) if gradient is None else gradient.resolve_neg()
             for gradient, shape in zip(gradients, plan.shapes, strict=True)
         ]
         plan.backward.run(plan.workspace, saved, tensors + found + given)
-        # As in PyTorch, what only feeds an unused result gets no gradient, not a zero one.
-        used = (to for to, g in zip(plan.reaches, gradients, strict=True) if g is not None)
-        reached = frozenset[int]().union(*used)
-        return None, None, *(g if at in reached else None for at, g in enumerate(found))
+        if any(gradient is None for gradient in gradients):
+            # As in PyTorch, what only feeds an unused result gets no gradient, not a zero one.
+            used = (to for to, g in zip(plan.reaches, gradients, strict=True) if g is not None)
+            reached = frozenset[int]().union(*used)
+            found = [one if at in reached else None for at, one in enumerate(found)]
+        return None, None, *found
 
 
 class CpuEngine:

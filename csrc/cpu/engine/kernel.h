@@ -76,6 +76,12 @@ struct Worker {
 
   float* scratch(int of) const { return all_scratch + of * scratch_floats; }
   View tensor(int position) const { return position < 0 ? View{} : tensors[position]; }
+  // For work on several rows at once, which need not look so far along each.
+  Worker with_lead(int64_t shorter) const {
+    Worker other = *this;
+    other.lead = shorter;
+    return other;
+  }
   int half() const { return index / division.groups % division.halves; }
   // `rows` are numbered through the group's samples.
   Share share(Range rows, int64_t rows_per_sample, int64_t columns) const {

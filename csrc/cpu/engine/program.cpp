@@ -45,7 +45,7 @@ Program::Program(std::vector<std::shared_ptr<Value>> values, std::vector<Layer> 
       kernels_(make_kernels(layers_)),
       schedule_(make_schedule(kernels_, threads)) {
   // Further along a row that workers share lie the pixels of another.
-  lead_ = schedule_.division.splits_columns ? 0 : 256;
+  lead_ = schedule_.division.splits_columns ? 0 : 1024;
   int64_t longest_row = 0, most_channels = 0;
   for (const auto& kernel : kernels_) {
     scratch_floats_ =

@@ -116,6 +116,7 @@ class ShortConvolution final : public Convolution<Scheme> {
       if (inputs > 1) Scheme::template transform_weights<kRow>(taps + kTaps, high);
       CSU_UNROLL
       for (int i = 0; i < kSide; ++i) {
+        __builtin_prefetch(to.at(i, pair + 4), 1);  // another core may hold the last weights
         store(to.at(i, pair), interleaved(low[i] * factors[i], high[i] * factors[i]));
       }
     }

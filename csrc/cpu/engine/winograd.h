@@ -54,7 +54,8 @@ class Winograd {
     const int64_t top = origin(run.row, down);
     const int height = pixels_inside(top, layer_.height, down);
     OutputRow rows[kTile];
-    for (int i = 0; i < height; ++i) rows[i].aim(worker, layer_, run.n, top + i * down);
+    const Worker shared = worker.with_lead(worker.lead / 4);
+    for (int i = 0; i < height; ++i) rows[i].aim(shared, layer_, run.n, top + i * down);
 
     for (int tile = 0; tile < run.count; ++tile) {
       const int64_t left = origin(run.column + tile, across);
@@ -146,7 +147,7 @@ class Winograd {
     const int64_t top = origin(run.row, down), pitch = source.value->pitch();
     const int64_t height = source.rows.size(), width = source.columns.size();
     const int32_t* columns = source.columns.data();
-    const int64_t ahead = std::max(kTile * across * pitch, worker.lead / 2);
+    const int64_t ahead = std::max(kTile * across * pitch, worker.lead / 8);
     const float* rows[kFrom];
     for (int i = 0; i < kFrom; ++i) {
       const int64_t y = top + i * down;
