@@ -89,6 +89,13 @@ void Filters::read(int vector, Vector* to) const {
   });
 }
 
+Strided Filters::stretches(int vector) const {
+  const int64_t taps = weight_.size[2] * weight_.size[3];
+  const float* first = weight_.as<float>() + weight_.offset(vector * kLanes);
+  if (layer_.adjoint_from >= 0) return {first + 1 - taps, weight_.stride[1]};
+  return {first, taps * kLanes};
+}
+
 void Filters::write(int vector, const Vector* from) const {
   const int64_t lanes = std::min(kLanes, layer_.channels - vector * kLanes);
   const int64_t apart = weight_.stride[0];

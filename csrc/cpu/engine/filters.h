@@ -1,7 +1,7 @@
 // A convolution's tensors, as vectors that hold kLanes of its outputs each.
 #pragma once
 
-#include "cpu/engine/kernel.h"
+#include "cpu/engine/steps.h"
 
 namespace csu::engine {
 
@@ -18,6 +18,8 @@ class Filters {
   Filters(const Worker& worker, const Layer& layer, bool taps_first);
 
   void read(int vector, Vector* to) const;
+  // Where each input's share of the weights of `vector` begins, in the usual layouts.
+  Strided stretches(int vector) const;
   void write(int vector, const Vector* from) const;
 
  private:

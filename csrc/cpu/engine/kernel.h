@@ -179,6 +179,7 @@ class Kernel {
 
 // Each returns null for a layer that is not its own. They are asked in this order.
 std::unique_ptr<Kernel> thin_convolution_kernel(const Layer& layer);
+std::unique_ptr<Kernel> few_tile_convolution_kernel(const Layer& layer);
 std::unique_ptr<Kernel> short_convolution_kernel(const Layer& layer);
 std::unique_ptr<Kernel> float_convolution_kernel(const Layer& layer);
 std::unique_ptr<Kernel> weight_gradient_kernel(const Layer& layer);

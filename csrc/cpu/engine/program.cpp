@@ -10,9 +10,9 @@ namespace csu::engine {
 namespace {
 
 std::unique_ptr<Kernel> make_kernel(const Layer& layer) {
-  for (auto make : {thin_convolution_kernel, short_convolution_kernel, float_convolution_kernel,
-                    weight_gradient_kernel, normalisation_kernel, resampling_kernel, shuffle_kernel,
-                    transfer_kernel}) {
+  for (auto make : {thin_convolution_kernel, few_tile_convolution_kernel, short_convolution_kernel,
+                    float_convolution_kernel, weight_gradient_kernel, normalisation_kernel,
+                    resampling_kernel, shuffle_kernel, transfer_kernel}) {
     if (auto kernel = make(layer)) return kernel;
   }
   throw std::invalid_argument("no layer is called " + layer.kind);

@@ -6,7 +6,7 @@
 namespace csu::engine {
 namespace {
 
-constexpr int kTaps = 9, kMostThin = 2;
+constexpr int kTaps = 9, kMostThinInputs = 2, kMostThinOutputs = 3;
 
 // One channel in every lane.
 struct OneChannel {
@@ -263,7 +263,8 @@ std::unique_ptr<Kernel> thin_convolution_kernel(const Layer& layer) {
     return nullptr;
   }
 
-  if (std::min(layer.sources[0].channels, layer.channels) > kMostThin) return nullptr;
+  const int inputs = layer.sources[0].channels, outputs = layer.channels;
+  if (inputs > kMostThinInputs && outputs > kMostThinOutputs) return nullptr;
   if (forward) return std::make_unique<ThinConvolution>(layer);
   return std::make_unique<ThinWeightGradient>(layer);
 }

@@ -142,13 +142,17 @@ inline bool repays_shortening(const Layer& layer) {
   return layer.mixed && input_channels(layer) >= 32 && layer.channels > 16;
 }
 
+inline bool suits_winograd(const Layer& layer) {
+  const auto plain = [](const Source& source) { return !source.transposed; };
+  return layer.kernel == std::array{3, 3} && layer.stride == std::array{1, 1} &&
+         std::all_of(layer.sources.begin(), layer.sources.end(), plain);
+}
+
 // By shape alone, never by timing, so that seeded runs repeat. Larger tiles take fewer products
 // but more weights, and fetching a weight costs about as much as using it on 10 tiles.
 template <template <class> class Pass>
 std::unique_ptr<Kernel> with_best_scheme(const Layer& layer) {
-  const auto plain = [](const Source& source) { return !source.transposed; };
-  if (layer.kernel == std::array{3, 3} && layer.stride == std::array{1, 1} &&
-      std::all_of(layer.sources.begin(), layer.sources.end(), plain)) {
+  if (suits_winograd(layer)) {
     const auto cost = [&](int side, double overhead) {
       const auto [down, across] = layer.dilation;
       const int64_t tiles = ceil_div(layer.height, side * down) * down *

@@ -104,7 +104,7 @@ def conv_transpose2d(
     if stride == (tall, tall) == (wide, wide) and padding == extra == _NONE:
         # Each input pixel makes one cell of the output.
         positions = (
-            recorder.position(weight, lambda w: w.flatten(1).T[:, :, None, None]),
+            recorder.position(weight, lambda w: w.reshape(len(w), -1, 1, 1).transpose(0, 1)),
             recorder.position(bias, lambda b: b.repeat_interleave(tall * wide)),
         )
         cells = n, outputs * tall * wide, height, width

@@ -1,0 +1,90 @@
+// A wide 3×3 layer on so few tiles, such as a U-Net's bottom on one small image, that a transformed
+// weight is not worth storing or rounding. Each is used while it is still in a register.
+#include "cpu/engine/tiled.h"
+
+namespace csu::engine {
+namespace {
+
+using Scheme = Winograd<4>;
+constexpr int kSide = Scheme::kSide, kFewTiles = kAccumulators / kSide;
+
+class FewTileConvolution final : public Tiled<Scheme> {
+ public:
+  explicit FewTileConvolution(const Layer& layer) : Tiled(layer, kFewTiles, 1) {}
+
+  bool applies() const { return by_outputs_ && all_tiles().items.size() <= kFewTiles; }
+  bool runs_whole() const override { return true; }
+  int64_t scratch_floats() const override {
+    return stack_floats() + padded(layer.channels) + filter_floats();
+  }
+
+  void run(const Worker& worker, Range) const override {
+    const Tiles sums = stack(worker.scratch(worker.index), kFewTiles), inputs = sums.from(1, 0);
+    float* biases = sums.data + stack_floats();
+    Vector* taps = reinterpret_cast<Vector*>(biases + padded(layer.channels));
+    read_biases(worker, layer, biases);
+    const Share share = all_tiles();
+    const Batch batch{share, share.items};
+    batch.for_each_run([&](const TileRun& run, int first) {
+      scheme_.transform_inputs(worker, run, inputs.from(0, first));
+    });
+    const Filters weights = filters(worker);
+    const Range own = Range{0, output_vectors_}.part(worker.index, worker.count);
+    for (int v = own.begin; v < own.end; ++v) {
+      weights.read(v, taps);
+      const Strided next = weights.stretches(v + 1);
+      for_each_constant<kSide>([&](auto row) { multiply_row<row>(taps, inputs, sums, next); });
+      batch.for_each_run([&](const TileRun& run, int first) {
+        scheme_.write_outputs(worker, {v, v + 1}, run, sums.from(0, first), biases);
+      });
+    }
+  }
+
+ private:
+  int64_t stack_floats() const {
+    return (1 + blocks_.size()) * stack(nullptr, kFewTiles).vector_stride;
+  }
+
+  // One row of positions. It fetches a share of the `next` vector's weights meanwhile.
+  template <int kRow>
+  __attribute__((noinline)) void multiply_row(const Vector* taps, const Tiles inputs,
+                                              const Tiles outputs, Strided next) const {
+    Vector sums[kSide][kFewTiles] = {};
+    for (const Block block : blocks_) {
+      const float* a = inputs.at(block.vector, 0, kRow * kSide);
+      for (const float* end = a + block.channels; a != end; ++a, taps += kTaps) {
+        for (int line = kRow; line * kLineFloats < kTaps * kLanes; line += kSide) {
+          __builtin_prefetch(next.first + line * kLineFloats, 0, 2);
+        }
+        next.first += next.stride;
+        Vector weights[kSide];
+        Scheme::transform_weights<kRow>(taps, weights);
+        CSU_UNROLL
+        for (int at = 0; at < kSide; ++at) {
+          CSU_UNROLL
+          for (int tile = 0; tile < kFewTiles; ++tile) {
+            sums[at][tile] += a[tile * Tiles::kTileStride + at * kLanes] * weights[at];
+          }
+        }
+      }
+    }
+    CSU_UNROLL
+    for (int at = 0; at < kSide; ++at) {
+      CSU_UNROLL
+      for (int tile = 0; tile < kFewTiles; ++tile) {
+        store(outputs.at(0, tile, kRow * kSide + at),
+              sums[at][tile] * Scheme::weight_scale(kRow, at));
+      }
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> few_tile_convolution_kernel(const Layer& layer) {
+  if (layer.kind != "convolution" || !suits_winograd(layer)) return nullptr;
+  auto kernel = std::make_unique<FewTileConvolution>(layer);
+  return kernel->applies() ? std::move(kernel) : nullptr;
+}
+
+}  // namespace csu::engine
