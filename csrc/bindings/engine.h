@@ -40,6 +40,7 @@ class GraphReader {
     read("momentum", layer.momentum);
     layer.output = described.attr("output").is_none() ? nullptr : value(described.attr("output"));
     layer.sources = sources(described.attr("sources"));
+    layer.addends = sources(described.attr("addends"));
     for (pybind11::handle step : described.attr("steps")) {
       layer.steps.push_back({static_cast<StepKind>(step.attr("kind").cast<int>()),
                              sources(step.attr("operands")), step.attr("alpha").cast<float>(),

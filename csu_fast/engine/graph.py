@@ -182,6 +182,7 @@ class Layer:
     shape: Shape
     output: Value | None
     sources: tuple[Source, ...] = ()
+    addends: tuple[Source, ...] = ()  # at most one, added to the first source as it is read
     steps: tuple[Step, ...] = ()  # applied to the output, in order
     tensors: tuple[int, ...] = ()  # positions among the tensors of a run
     kernel: Pair = (1, 1)
@@ -195,7 +196,8 @@ class Layer:
     taps: tuple[Taps, ...] = ()
 
     def reads(self) -> list[Source]:
-        return [*self.sources, *(operand for step in self.steps for operand in step.operands)]
+        operands = (operand for step in self.steps for operand in step.operands)
+        return [*self.sources, *self.addends, *operands]
 
 
 class Graph:

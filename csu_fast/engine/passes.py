@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from csu_fast.engine.graph import ABSENT, MOST_STEPS, Image, Layer, Source, Value
+from csu_fast.engine.graph import ABSENT, MOST_STEPS, Image, Layer, Op, Source, Value
 
 
 def _readers(layers: Sequence[Layer]) -> Counter[Value]:
@@ -96,11 +96,49 @@ def fused(layers: Sequence[Layer]) -> list[Layer]:
     return list(result.values())
 
 
+def summed_on_read(layers: Sequence[Layer]) -> list[Layer]:
+    """A sum that is left over, such as a skip and an upsampled level, joins its 3×3 convolution."""
+    readers, result = _readers(layers), dict[object, Layer]()
+    for layer in layers:
+        source = _only_input(layer)
+        if source and readers[source.value] == 1 and _is_plain_sum(result.get(source.value)):
+            first, addend = (_through(source, term) for term in result.pop(source.value).reads())
+            layer = replace(layer, sources=(first, *layer.sources[1:]), addends=(addend,))
+        result[layer.output or layer] = layer
+    return list(result.values())
+
+
+def _only_input(layer: Layer) -> Source | None:
+    """Of a wide 3×3 convolution, or of its weight gradient."""
+    count = {"convolution": 1, "weight_gradient": 2}.get(layer.kind)
+    if len(layer.sources) != count or (layer.kernel, layer.stride) != ((3, 3), (1, 1)):
+        return None
+    source = layer.sources[0]
+    return source if min(source.channels, layer.shape[1]) > 3 and not source.value.saved else None
+
+
+def _is_plain_sum(layer: Layer | None) -> bool:
+    return (
+        layer is not None
+        and (layer.kind, len(layer.sources)) == ("gather", 1)
+        and [(kind, alpha, beta) for kind, _, alpha, beta in layer.steps] == [(Op.ADD, 1, 1)]
+        and not any(source.transposed for source in layer.reads())
+    )
+
+
+def _through(outer: Source, inner: Source) -> Source:
+    """What `outer` would read, were its value `inner`."""
+    image = Image([inner]).channels(outer.first_channel, outer.first_channel + outer.channels)
+    return image.take(0, outer.samples).take(2, outer.rows).take(3, outer.columns)[0]
+
+
 def describe(layer: Layer) -> str:
     """One line that says what a fused layer does."""
     name = layer.kind.replace("_", " ")
     if layer.kind == "convolution":
         inputs = " + ".join(str(source.channels) for source in layer.sources)
         name = "{}×{} convolution, {} → {}".format(*layer.kernel, inputs, layer.shape[1])
+    if layer.addends:
+        name = f"add, {name}"
     steps = "".join(f", {step.kind.name.lower().replace('_', ' ')}" for step in layer.steps)
     return "{}{} at {}×{}".format(name, steps, *layer.shape[2:])

@@ -32,7 +32,7 @@ class Workspace:
 
 class Program:
     def __init__(self, layers: Sequence[Layer], kernels: ModuleType, threads: int) -> None:
-        self.layers = passes.fused(layers)
+        self.layers = passes.summed_on_read(passes.fused(layers))
         self.native = kernels.Program(self.layers, threads)
         self._weights = torch.from_numpy(allocate(self.native.kept_floats + 1))
 

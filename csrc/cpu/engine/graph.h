@@ -63,7 +63,7 @@ struct Layer {
   int samples, channels, height, width;
   int workers;
   Value* output;  // null if the layer writes to the caller's tensors alone
-  std::vector<Source> sources;
+  std::vector<Source> sources, addends;
   std::vector<Step> steps;
   std::vector<int> tensors;  // positions among the caller's tensors; -1 if absent
   std::array<int, 2> kernel, stride, dilation;

@@ -9,7 +9,8 @@ CSU_INLINE auto beats(Vector challenger, Vector best) {
   return (challenger > best) | (challenger != challenger);
 }
 CSU_INLINE Vector larger(Vector best, Vector challenger) {
-  return beats(challenger, best) ? challenger : best;
+  const Vector unless_nan = best > challenger ? best : challenger;
+  return best != best ? best : unless_nan;
 }
 
 // 2×2.
@@ -21,20 +22,30 @@ class MaxPool : public Kernel {
     return {2 * rows.begin, 2 * rows.end};
   }
   void run(const Worker& worker, Range bands) const override {
-    for_each_segment(worker, bands, 1, [&](const Segment& at) {
-      const InputRow rows[] = {{worker, layer.sources[0], at.n, 2 * at.y},
-                               {worker, layer.sources[0], at.n, 2 * at.y + 1}};
-      OutputRow(worker, layer, at.n, at.y).make_all(at, [&](Vector* values, const Pixels& pixels) {
-        Vector spare[4][kTogether];
-        const auto corner = [&](int y, int x) __attribute__((always_inline)) {
-          return rows[y].read<kTogether>({2 * pixels.x + x, 2, pixels.channel, pixels.count},
-                                         spare[2 * y + x]);
+    const Source& source = layer.sources[0];
+    const int64_t pitch = layer.output->pitch();
+    for_each_segment(worker, bands, [&](const Segment& at) {
+      const auto pool = [&](const auto top, const auto bottom) {
+        float* out = worker.row(*layer.output, at.n, at.y) + at.x * pitch;
+        for (int64_t x = 2 * at.x, end = x + 2 * at.count; x < end; x += 2, out += pitch) {
+          const float *p = top(x), *q = top(x + 1), *r = bottom(x), *s = bottom(x + 1);
+          for (int64_t c = 0; c < pitch; c += kLanes) {
+            const Vector above = larger(load(p + c), load(q + c));
+            store(out + c, larger(above, larger(load(r + c), load(s + c))), pitch);
+          }
+        }
+      };
+      const auto even = [&](int64_t y) {
+        return [row = InputRow(worker, source, at.n, y).from(0)](int64_t x) {
+          return row.first + x * row.stride;
         };
-        const Strided p = corner(0, 0), q = corner(0, 1), r = corner(1, 0), s = corner(1, 1);
-        CSU_UNROLL
-        for (int i = 0; i < kTogether; ++i)
-          values[i] = larger(larger(p[i], q[i]), larger(r[i], s[i]));
-      });
+      };
+      const auto any = [&](int64_t y) {
+        return [row = worker.line(source, at.n, y)](int64_t x) { return row[x]; };
+      };
+      const int64_t y = 2 * at.y;
+      source.evenly_spaced ? pool(even(y), even(y + 1)) : pool(any(y), any(y + 1));
+      apply_steps(worker, layer, at);
     });
   }
 };

@@ -35,6 +35,7 @@ void for_each_piece(const Task& task, int groups, const Body& body) {
 template <class Body>
 void for_each_source(const Layer& layer, const Body& body) {
   for (const Source& source : layer.sources) body(source);
+  for (const Source& addend : layer.addends) body(addend);
   for (const Step& step : layer.steps) {
     for (const Source& operand : step.operands) body(operand);
   }
@@ -62,8 +63,9 @@ void for_each_read(const Task& task, int groups, const Body& body) {
     return;
   }
   for_each_piece(task, groups, [&](const Piece& piece) {
-    for (const Source& source : kernel.layer.sources) {
-      read(source, piece.n, kernel.rows_read(source, piece.rows), piece.team);
+    for (const auto* sources : {&kernel.layer.sources, &kernel.layer.addends}) {
+      for (const Source& source : *sources)
+        read(source, piece.n, kernel.rows_read(source, piece.rows), piece.team);
     }
     for (const Step& step : kernel.layer.steps) {
       for (const Source& operand : step.operands) read(operand, piece.n, piece.rows, piece.team);

@@ -42,13 +42,38 @@ void OutputRow::aim(const Worker& worker, const Layer& layer, int64_t n, int64_t
   for (const Step& step : layer.steps) {
     Aimed& aimed = steps_[count_++];
     aimed.kind = step.kind, aimed.alpha = step.alpha, aimed.beta = step.beta;
+    aimed.operand_count = step.operands.size();
     InputRow* operand = aimed.operands;
     if (step.operands.empty()) *operand = Strided{worker.zeros, 0};
     for (const Source& source : step.operands) *operand++ = {worker, source, n, y};
   }
 }
 
-void OutputRow::finish_all(const InputRow& from, const Segment& at) const {
+// Thin pixels go several to a vector if all that is read lies as they do. Returns how many went.
+int OutputRow::finish_thin(const InputRow& from, const Segment& at) const {
+  constexpr int kEach = kLanes / kThinPitch;
+  bool alike = true;
+  const auto packed = [&](const InputRow& row) -> InputRow {
+    alike &= row.has_spacing(kThinPitch);
+    return Strided{row.from(at.x).first, kLanes};
+  };
+  OutputRow flat;
+  flat.row_ = row_ + at.x * kThinPitch, flat.pitch_ = kLanes, flat.lead_ = 0, flat.count_ = count_;
+  for (int i = 0; i < count_; ++i) {
+    Aimed& step = flat.steps_[i] = steps_[i];
+    for (int j = 0; j < step.operand_count; ++j) step.operands[j] = packed(step.operands[j]);
+  }
+  const InputRow source = packed(from);
+  if (!alike) return 0;
+  flat.finish_all(source, {at.n, at.y, 0, at.count / kEach});
+  return at.count / kEach * kEach;
+}
+
+void OutputRow::finish_all(const InputRow& from, Segment at) const {
+  if (pitch_ < kLanes) {
+    const int done = finish_thin(from, at);
+    at.x += done, at.count -= done;
+  }
   make_all(at, [&](Vector* values, const Pixels& pixels) {
     Vector spare[kTogether];
     const Strided read = from.read<kTogether>(pixels, spare);

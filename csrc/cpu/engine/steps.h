@@ -34,6 +34,7 @@ class InputRow {
   // Of floats that a kernel has laid out itself, from pixel 0 on.
   InputRow(Strided pixels) : line_{}, pixels_(pixels), lead_(0), even_(true) {}
 
+  bool has_spacing(int64_t floats) const { return even_ && pixels_.stride == floats; }
   Strided from(int64_t x) const { return {pixels_.first + x * pixels_.stride, pixels_.stride}; }
 
   // Has kCount entries, of which the last may repeat. They are copied to `spare` if need be.
@@ -113,7 +114,7 @@ class OutputRow {
   CSU_INLINE void make_all(const Segment& at, const Make& make) const {
     make_all(at, {0, vectors_for(pitch_)}, make);
   }
-  void finish_all(const InputRow& from, const Segment& at) const;
+  void finish_all(const InputRow& from, Segment at) const;
 
   Strided written() const { return {row_, pitch_}; }
 
@@ -121,6 +122,7 @@ class OutputRow {
   struct Aimed {
     StepKind kind;
     float alpha, beta;
+    int operand_count;
     InputRow operands[2];
   };
 
@@ -165,6 +167,8 @@ class OutputRow {
       }
     }
   }
+
+  int finish_thin(const InputRow& from, const Segment& at) const;
 
   float* row_;
   int64_t pitch_, lead_, count_;

@@ -51,17 +51,23 @@ class Window {
     }
   }
 
-  // Calls emit(x, sum) for each pixel of the segment.
-  template <class Read, class Emit>
-  CSU_INLINE void convolve(const Read read, const float* weights, const Emit& emit) const {
-    Vector taps[kTaps], begun = {}, halfway = {};
-    for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load(weights + tap * kLanes);
-    slide(read, [&](int x, const Vector* in) {
-      const Vector sum = halfway + in[0] * taps[2] + in[1] * taps[5] + in[2] * taps[8];
-      halfway = begun + in[0] * taps[1] + in[1] * taps[4] + in[2] * taps[7];
-      begun = in[0] * taps[0] + in[1] * taps[3] + in[2] * taps[6];
-      if (x >= 2) emit(x - 2, sum);
+  // One channel of the three rows, each `pitch` floats after the last.
+  void copy_channel(int channel, float* to, int pitch) const {
+    slide(OneChannel{channel}, [=](int x, const Vector* in) {
+      for (int y = 0; y < 3; ++y) to[y * pitch + x] = in[y][0];
     });
+    for (int y = 0; y < 3; ++y) std::fill_n(to + y * pitch + count_ + 2, kTogether, 0.f);
+  }
+
+  // A function of (y, x) that reads the kCount columns from `first` on. The last may repeat.
+  template <int kCount, class Read>
+  CSU_INLINE auto columns(int first, const Read read) const {
+    std::array<int64_t, kCount> offsets;
+    for (int x = 0; x < kCount; ++x)
+      offsets[x] = columns_[std::min(first + x, count_ + 1)] * pitch_;
+    return [=](int y, int x) __attribute__((always_inline)) {
+      return __builtin_expect(offsets[x] >= 0, true) ? read(rows_[y] + offsets[x]) : Vector{};
+    };
   }
 
  private:
@@ -70,6 +76,28 @@ class Window {
   const int64_t pitch_;
   const int count_;
 };
+
+// Adds the products of input(y, x) and the nine taps at weights(output) to sums[x][output].
+template <int kCount, int kOutputs, class Input, class Weights>
+CSU_INLINE void convolve(const Input& input, const Weights& weights,
+                         Vector (&sums)[kCount][kOutputs]) {
+#pragma GCC unroll 1
+  for (int y = 0; y < 3; ++y) {
+    Vector taps[kOutputs][3];
+    CSU_UNROLL
+    for (int i = 0; i < 3 * kOutputs; ++i)
+      taps[i / 3][i % 3] = load(weights(i / 3) + (3 * y + i % 3) * kLanes);
+#pragma GCC unroll 18
+    for (int x = 0; x < kCount + 2; ++x) {
+      const Vector value = input(y, x);
+      CSU_UNROLL
+      for (int i = 0; i < 3 * kOutputs; ++i) {
+        const int pixel = x - i % 3;
+        if (pixel >= 0 && pixel < kCount) sums[pixel][i / 3] += value * taps[i / 3][i % 3];
+      }
+    }
+  }
+}
 
 // The weights pair each channel of the thin side with each vector of the wide side.
 class Thin : public Kernel {
@@ -115,7 +143,6 @@ class ThinConvolution final : public Thin {
   using Thin::Thin;
 
   int64_t kept_floats(int) const override { return weight_floats() + padded(layer.channels); }
-  int64_t scratch_floats() const override { return (kLongestSegment + kLanes) * kLanes; }
 
   void inspect(const Worker& worker) override {
     std::fill_n(kept, weight_floats(), 0.f);
@@ -124,57 +151,57 @@ class ThinConvolution final : public Thin {
   }
 
   void run(const Worker& worker, Range bands) const override {
-    Vector* sums = reinterpret_cast<Vector*>(worker.scratch(worker.index));
-    for_each_segment(worker, bands, wide_, [&](const Segment& at) {
+    for_each_segment(worker, bands, 1, [&](const Segment& at) {
       const Window window(worker, input_, at);
-      if (widens_) {
-        widen(window, at, sums, OutputRow(worker, layer, at.n, at.y));
-      } else {
-        narrow(window, worker.lead, sums, worker.row(*layer.output, at.n, at.y) + at.x * kThinPitch,
-               at.count);
-        apply_steps(worker, layer, at);
-      }
+      if (widens_) return widen(window, at, OutputRow(worker, layer, at.n, at.y));
+      float* out = worker.row(*layer.output, at.n, at.y) + at.x * kThinPitch;
+      with_constant<kMostThinOutputs>(
+          thin_, [&](auto outputs) { narrow<outputs>(window, worker.lead, out, at.count); });
+      apply_steps(worker, layer, at);
     });
   }
 
  private:
-  // Sums over `terms` reads in turn, keeping all but the last sums in `sums`.
-  template <class Term, class Emit>
-  static CSU_INLINE void sum_over(int terms, const Term& term, Vector* sums, const Emit& emit) {
-    if (terms == 1) return term(0, emit);
-    term(0, [=](int x, Vector sum) { sums[x] = sum; });
-    for (int i = 1; i + 1 < terms; ++i) term(i, [=](int x, Vector sum) { sums[x] += sum; });
-    term(terms - 1, [=](int x, Vector sum) { emit(x, sums[x] + sum); });
+  const float* biases() const { return kept + weight_floats(); }
+
+  __attribute__((noinline)) void widen(const Window& window, const Segment& at,
+                                       const OutputRow& out) const {
+    constexpr int kPitch = kLongestSegment + 2 + kTogether;
+    float planes[kMostThinOutputs][3 * kPitch];
+    for (int c = 0; c < thin_; ++c) window.copy_channel(c, planes[c], kPitch);
+    out.make_all(at, [&](Vector* values, const Pixels& pixels) __attribute__((always_inline)) {
+      Vector sums[kTogether][1];
+      CSU_UNROLL
+      for (int x = 0; x < kTogether; ++x) sums[x][0] = load(biases() + pixels.channel);
+      for (int c = 0; c < thin_; ++c) {
+        const float* weights = kept + pairing(c, pixels.channel / kLanes);
+        const float* first = planes[c] + (pixels.x - at.x);
+        convolve([=](int y, int x) { return broadcast_bits(first + y * kPitch + x); },
+                 [=](int) { return weights; }, sums);
+      }
+      CSU_UNROLL
+      for (int x = 0; x < kTogether; ++x) values[x] = sums[x][0];
+    });
   }
 
-  void widen(const Window& window, const Segment& at, Vector* sums, const OutputRow& out) const {
-    for (int v = 0; v < vectors_; ++v) {
-      const auto term = [&](int c, const auto& emit) {
-        window.convolve(OneChannel{c}, kept + pairing(c, v), emit);
-      };
-      sum_over(thin_, term, sums, [=](int x, Vector sum) { sums[x] = sum; });
-      const Vector bias = load(kept + weight_floats() + v * kLanes);
-      out.make_all(at, {v, v + 1}, [&](Vector* values, const Pixels& pixels) {
-        CSU_UNROLL
-        for (int i = 0; i < kTogether; ++i) values[i] = sums[pixels.x - at.x + i] + bias;
-      });
-    }
-  }
-
-  void narrow(const Window& window, int64_t lead, Vector* sums, float* out, int count) const {
-    std::fill_n(sums + count, round_up(count, kLanes) - count, Vector{});
-    for (int c = 0; c < thin_; ++c) {
-      const auto term = [&](int v, const auto& emit) {
-        window.convolve(ManyChannels(v, wide_, lead), kept + pairing(c, v), emit);
-      };
-      sum_over(vectors_, term, sums, [=](int x, Vector sum) { sums[x] = sum; });
-      for (int first = 0; first < count; first += kLanes) {
-        const Vector pixels = lane_sums(sums + first) + kept[weight_floats() + c];
-        float* to = out + first * kThinPitch;
-        for (int x = 0; x < std::min(kLanes, count - first); ++x, to += kThinPitch) {
-          if (c == 0) store_thin(to, Vector{});
-          to[c] = pixels[x];
-        }
+  // As many pixels at a time as fill one vector, once each output's lanes are added up.
+  template <int kOutputs>
+  __attribute__((noinline)) void narrow(const Window& window, int64_t lead, float* out,
+                                        int count) const {
+    constexpr int kCount = kLanes / kOutputs;
+    for (int first = 0; first < count; first += kCount) {
+      Vector sums[kCount][kOutputs] = {}, all[kLanes] = {};
+      for (int v = 0; v < vectors_; ++v) {
+        const auto weights = [&](int c) { return kept + pairing(c, v); };
+        convolve(window.columns<kCount + 2>(first, ManyChannels(v, wide_, lead)), weights, sums);
+      }
+      CSU_UNROLL
+      for (int i = 0; i < kCount * kOutputs; ++i) all[i] = sums[i / kOutputs][i % kOutputs];
+      float totals[kLanes];
+      store(totals, lane_sums(all));
+      for (int x = 0; x < std::min(kCount, count - first); ++x, out += kThinPitch) {
+        for (int c = 0; c < kThinPitch; ++c)
+          out[c] = c < kOutputs ? totals[x * kOutputs + c] + biases()[c] : 0.f;
       }
     }
   }
@@ -259,7 +286,8 @@ std::unique_ptr<Kernel> thin_convolution_kernel(const Layer& layer) {
   if (!forward && layer.kind != "weight_gradient") return nullptr;
   constexpr std::array kOne{1, 1};
   if (layer.kernel != std::array{3, 3} || layer.stride != kOne || layer.dilation != kOne ||
-      layer.sources.size() != (forward ? 1 : 2) || layer.sources[0].transposed) {
+      layer.sources.size() != (forward ? 1 : 2) || layer.sources[0].transposed ||
+      !layer.addends.empty()) {
     return nullptr;
   }
 

@@ -2,6 +2,8 @@
 // time.
 #pragma once
 
+#include <cmath>
+
 #include "cpu/engine/direct.h"
 #include "cpu/engine/filters.h"
 #include "cpu/engine/winograd.h"
@@ -159,7 +161,9 @@ std::unique_ptr<Kernel> with_best_scheme(const Layer& layer) {
                             ceil_div(layer.width, side * across) * across * layer.samples;
       return (side + 2) * (side + 2) * (tiles * overhead + 10);
     };
-    const double direct = cost(1, 0.8), four = cost(4, 1), six = cost(6, 1.05);
+    // Only Winograd's scheme reads addends.
+    const double direct = layer.addends.empty() ? cost(1, 0.8) : HUGE_VAL, four = cost(4, 1),
+                 six = cost(6, 1.05);
     if (six < std::min(four, direct)) return std::make_unique<Pass<Winograd<6>>>(layer);
     if (four < direct) return std::make_unique<Pass<Winograd<4>>>(layer);
   }

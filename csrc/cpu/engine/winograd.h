@@ -29,24 +29,33 @@ class Winograd {
 
   // A source upsampled by two is zero at the point -1, which spares a quarter of its products.
   bool vanishes(const Source& source, int position) const {
+    if (!layer_.addends.empty()) return false;
     return (position / kSide == 2 && layer_.dilation[0] == 1 && comes_in_pairs(source.rows)) ||
            (position % kSide == 2 && layer_.dilation[1] == 1 && comes_in_pairs(source.columns));
   }
 
   template <class Stack>
-  void transform_inputs(const Worker& worker, const TileRun& run, Stack stack) const {
+  __attribute__((noinline)) void transform_inputs(const Worker& worker, const TileRun& run,
+                                                  Stack stack) const {
     for (const Source& source : Operands(layer_)) {
       const int vectors = vectors_for(source.channels);
-      transform<kSide, Rules::input>(worker, source, {0, vectors}, run, stack);
+      const Window<kSide> window(*this, worker, source, run);
+      if (layer_.addends.empty()) {
+        transform<kSide, Rules::input>({0, vectors}, run, stack, window);
+      } else {
+        transform<kSide, Rules::input>({0, vectors}, run, stack, window,
+                                       Window<kSide>(*this, worker, layer_.addends[0], run));
+      }
       stack = stack.from(vectors, 0);
     }
   }
 
   // In these two, the stack begins with the first of `vectors`.
   template <class Stack>
-  void transform_gradients(const Worker& worker, Range vectors, const TileRun& run,
-                           Stack stack) const {
-    transform<kTile, Rules::output_adjoint>(worker, layer_.sources.back(), vectors, run, stack);
+  __attribute__((noinline)) void transform_gradients(const Worker& worker, Range vectors,
+                                                     const TileRun& run, Stack stack) const {
+    transform<kTile, Rules::output_adjoint>(
+        vectors, run, stack, Window<kTile>(*this, worker, layer_.sources.back(), run));
   }
   void write_outputs(const Worker& worker, Range vectors, const TileRun& run, const Tiles stack,
                      const float* biases) const {
@@ -139,48 +148,65 @@ class Winograd {
     }
   }
 
-  // Applies `rule` down and then across the kFrom × kFrom pixels of `source` at each tile.
-  template <int kFrom, Rule rule, class Stack>
-  void transform(const Worker& worker, const Source& source, Range vectors, const TileRun& run,
-                 const Stack stack) const {
-    const int down = layer_.dilation[0], across = layer_.dilation[1];
-    const int64_t top = origin(run.row, down), pitch = source.value->pitch();
-    const int64_t height = source.rows.size(), width = source.columns.size();
-    const int32_t* columns = source.columns.data();
-    const int64_t ahead = std::max(kTile * across * pitch, worker.lead / 8);
-    const float* rows[kFrom];
-    for (int i = 0; i < kFrom; ++i) {
-      const int64_t y = top + i * down;
-      rows[i] = y < height ? worker.line(source, run.n, y).base : worker.zeros;
-    }
-    for (int tile = 0; tile < run.count; ++tile) {
-      const int64_t left = origin(run.column + tile, across);
-      int64_t offsets[kFrom];
-      for (int64_t j = 0, x = left; j < kFrom; ++j, x += across) {
-        offsets[j] = x < width ? columns[x] * pitch : -1;
+  // The kFrom × kFrom pixels of a source under one tile of a run.
+  template <int kFrom>
+  class Window {
+   public:
+    CSU_INLINE Window(const Winograd& scheme, const Worker& worker, const Source& source,
+                      const TileRun& run)
+        : columns_(source.columns.data()),
+          width_(source.columns.size()),
+          pitch_(source.value->pitch()),
+          across_(scheme.layer_.dilation[1]),
+          ahead_(std::max(kTile * across_ * pitch_, worker.lead / 8)) {
+      const int down = scheme.layer_.dilation[0];
+      const int64_t height = source.rows.size();
+      for (int64_t i = 0, y = origin(run.row, down); i < kFrom; ++i, y += down) {
+        rows_[i] = y < height ? worker.line(source, run.n, y).base : worker.zeros;
       }
+    }
+
+    CSU_INLINE void move_to(int64_t tile) {
+      for (int64_t j = 0, x = origin(tile, across_); j < kFrom; ++j, x += across_) {
+        offsets_[j] = x < width_ ? columns_[x] * pitch_ : -1;
+      }
+    }
+    template <bool kAdds>
+    CSU_INLINE void read(int column, int64_t vector, Vector (&line)[kFrom]) const {
+      if (__builtin_expect(offsets_[column] < 0, false)) return;
+      const int64_t at = offsets_[column] + vector * kLanes;
+      CSU_UNROLL
+      for (int i = 0; i < kFrom; ++i) {
+        line[i] = kAdds ? line[i] + load(rows_[i] + at) : load(rows_[i] + at);
+        __builtin_prefetch(rows_[i] + at + ahead_);
+      }
+    }
+
+   private:
+    const int32_t* columns_;
+    int64_t width_, pitch_, across_, ahead_, offsets_[kFrom];
+    const float* rows_[kFrom];
+  };
+
+  // Applies `rule` down and then across the sum of the windows, at each tile.
+  template <int kFrom, Rule rule, class Stack, class... Addends>
+  static CSU_INLINE void transform(Range vectors, const TileRun& run, const Stack stack,
+                                   Window<kFrom> window, Addends... addends) {
+    for (int tile = 0; tile < run.count; ++tile) {
+      window.move_to(run.column + tile), (addends.move_to(run.column + tile), ...);
       for (int64_t v = vectors.begin; v < vectors.end; ++v) {
-        Vector half[kFrom][kSide], line[kFrom];
+        Vector half[kFrom][kSide];
 #pragma GCC unroll 1
         for (int j = 0; j < kFrom; ++j) {
-          if (__builtin_expect(offsets[j] >= 0, true)) {
-            const int64_t at = offsets[j] + v * kLanes;
-#pragma GCC unroll 8
-            for (int i = 0; i < kFrom; ++i) {
-              line[i] = load(rows[i] + at);
-              __builtin_prefetch(rows[i] + at + ahead);
-            }
-          } else {
-#pragma GCC unroll 8
-            for (int i = 0; i < kFrom; ++i) line[i] = Vector{};
-          }
+          Vector line[kFrom] = {};
+          window.template read<false>(j, v, line), (addends.template read<true>(j, v, line), ...);
           rule(line, half[j]);
         }
 #pragma GCC unroll 1
         for (int i = 0; i < kSide; ++i) {
-#pragma GCC unroll 8
+          Vector line[kFrom], positions[kSide];
+          CSU_UNROLL
           for (int j = 0; j < kFrom; ++j) line[j] = half[j][i];
-          Vector positions[kSide];
           rule(line, positions);
           stack.put(v - vectors.begin, tile, i * kSide, positions);
         }
