@@ -15,9 +15,8 @@ import torch
 
 import csu_fast
 from csu_fast.cli.workers import in_workers
-from csu_fast.io.image_file import replacing
 from csu_fast.io.ledger import Ledger
-from csu_fast.io.partials import clear_partials
+from csu_fast.io.partials import clear_partials, replacing
 from csu_fast.io.tiff import TiffFile
 from tests.helpers import ROOT, same_weights
 

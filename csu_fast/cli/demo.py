@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from csu_fast.cli.denoise import denoise_files
 from csu_fast.cli.job import checking_the_call
 from csu_fast.errors import InputError
-from csu_fast.io.image_file import reading, replacing
+from csu_fast.io.image_file import reading
+from csu_fast.io.partials import replacing
 from csu_fast.metrics import psnr
 from csu_fast.noise.synthesis import generate_scene, photograph
 

@@ -16,9 +16,10 @@ from csu_fast.cli.plan import Task
 from csu_fast.cli.sharing import shared_blocks
 from csu_fast.errors import InputError
 from csu_fast.inference.model import Model
-from csu_fast.io.image_file import ImageFile, Result, replacing
+from csu_fast.io.image_file import ImageFile, Result
 from csu_fast.io.ledger import Ledger, stamp
 from csu_fast.io.overlap import write_behind
+from csu_fast.io.partials import replacing
 
 
 @dataclass(frozen=True)

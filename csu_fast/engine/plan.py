@@ -66,7 +66,7 @@ class Plan:
         for layer in (*layers, *backward):
             learns = layer.kind == "convolution" and layer.tensors[0] in wanted
             layer.learning = learns or layer.kind == "weight_gradient"
-        self.gradient_layouts: dict[int, tuple[torch.Size, tuple[int, ...]]] | None = None
+        self.gradient_layouts: dict[int, tuple[torch.Size, tuple[int, ...]]] = {}
         self.weights = sorted({one.tensors[0] for one in backward if one.kind == "convolution"})
         self.forward = Program(layers, kernels, threads)
         self.backward = Program(backward, kernels, threads) if backward else None
@@ -80,7 +80,7 @@ class Plan:
     def run(self, tensors: Sequence[Tensor], layouts: Sequence[torch.memory_format]) -> Any:
         if self.backward is None:
             return self.run_forward(tensors, layouts, None)
-        if self.gradient_layouts is None:
+        if not self.gradient_layouts:
             reached = frozenset[int]().union(*self.reaches)
             self.gradient_layouts = {at: _dense_layout(tensors[at]) for at in sorted(reached)}
         return _Differentiable.apply(self, layouts, *tensors)
@@ -123,7 +123,7 @@ class _Differentiable(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise RuntimeError("the engine has no second derivative; call the plain module for it")
         plan: Plan = ctx.plan
-        assert plan.backward is not None and plan.gradient_layouts is not None
+        assert plan.backward is not None
         saved, *weights = ctx.saved_tensors
         tensors: list[Tensor | None] = [None] * (ctx.count + len(gradients))
         for position, weight in zip(plan.weights, weights, strict=True):

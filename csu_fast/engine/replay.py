@@ -1,18 +1,16 @@
 """Running a static module's calls again without its Python, which can be half of a small call."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-Geometry = tuple[Any, ...]
-
-
-def geometry(tensor: Tensor) -> Geometry:
-    return tensor.shape, tensor.dtype, tensor.is_cpu, tensor.requires_grad
+geometry = operator.attrgetter("shape", "dtype", "is_cpu", "requires_grad")
+_is_training = operator.attrgetter("training")
 
 
 def modes() -> tuple[bool, bool]:
@@ -29,14 +27,6 @@ def tensors_in(item: Any) -> Iterator[Tensor]:
 
 class _Place(int):
     """Stands for a tensor, by its number on a tape."""
-
-
-class _Entry(NamedTuple):
-    """Where a module keeps a parameter or buffer, which may be replaced between calls."""
-
-    table: Mapping[str, Tensor | None]
-    name: str
-    geometry: Geometry
 
 
 class _Call(NamedTuple):
@@ -57,19 +47,22 @@ class Tape:
         self.whole = True
         self._modes = modes()
         # Not the module itself, which its tapes would keep alive.
-        self._training = [(part, part.training) for part in module.modules() if part is not module]
+        self._parts = [part for part in module.modules() if part is not module]
+        self._training = list(map(_is_training, self._parts))
+        # Where the parameters and buffers are kept, since they may be replaced between calls.
         self._entries = [
-            _Entry(table, name, geometry(tensor))
+            (table, name)
             for part in module.modules()
             for table in (part._parameters, part._buffers)
             for name, tensor in table.items()
             if tensor is not None
         ]
+        state = self._current()
+        self._geometries = list(map(geometry, state))
         self._calls: list[_Call] = []
         self._places: dict[int, _Place] = {}
         self._held: list[Tensor] = []  # so that no id comes twice
-        for tensor in image, *(entry.table[entry.name] for entry in self._entries):
-            assert tensor is not None
+        for tensor in image, *state:
             self._place_for(tensor)
 
     def note(self, function: Callable[..., Any], args: Any, kwargs: Any, result: Any) -> None:
@@ -110,12 +103,15 @@ class Tape:
 
     def state(self) -> list[Tensor] | None:
         """The module's tensors now, or None if it has changed in a way that no tape can follow."""
-        tensors = []
-        for table, name, expected in self._entries:
-            if (tensor := table.get(name)) is None or geometry(tensor) != expected:
-                return None
-            tensors.append(tensor)
-        return tensors if all(part.training == was for part, was in self._training) else None
+        tensors = self._current()
+        same = (
+            list(map(geometry, tensors)) == self._geometries
+            and list(map(_is_training, self._parts)) == self._training
+        )
+        return tensors if same else None
+
+    def _current(self) -> list[Tensor]:
+        return [one for table, name in self._entries if (one := table.get(name)) is not None]
 
     def play(self, image: Tensor, state: list[Tensor]) -> Any:
         values: list[Tensor | None] = [image, *state]

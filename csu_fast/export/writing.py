@@ -16,7 +16,7 @@ from csu_fast.inference.kinds import Kind
 from csu_fast.inference.model import Model
 from csu_fast.inference.predictor import PredictionOptions
 from csu_fast.io.formats import Source, open_series
-from csu_fast.io.image_file import replacing
+from csu_fast.io.partials import replacing
 from csu_fast.io.series import array_series
 from csu_fast.methods import METHODS
 from csu_fast.networks import Network

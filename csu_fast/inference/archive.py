@@ -11,7 +11,8 @@ from torch import Tensor
 
 from csu_fast import __version__, networks
 from csu_fast.errors import InputError
-from csu_fast.io.image_file import reading, replacing
+from csu_fast.io.image_file import reading
+from csu_fast.io.partials import replacing
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "csu_fast"

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from csu_fast.errors import InputError
 from csu_fast.io.lazy import ChunkCache
-from csu_fast.io.partials import move_into_place, partial_beside
 from csu_fast.io.series import Selection, Series, array_series
 
 
@@ -89,12 +88,3 @@ def reading(path: object) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(path, f"cannot be read ({str(error) or type(error).__name__})") from error
-
-
-@contextlib.contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """A temporary path that becomes `target` on success, so no partial file is ever seen."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with partial_beside(target) as temporary:
-        yield temporary
-        move_into_place(temporary, target)

@@ -54,3 +54,12 @@ def move_into_place(partial: Path, target: Path) -> None:
     if partial.is_dir() and target.is_dir():  # a folder cannot be renamed over another
         target.replace(partial.with_suffix(".old"))
     partial.replace(target)
+
+
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """A temporary path that becomes `target` on success, so no partial file is ever seen."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with partial_beside(target) as temporary:
+        yield temporary
+        move_into_place(temporary, target)

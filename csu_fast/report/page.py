@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from csu_fast import __version__
-from csu_fast.io.image_file import replacing
+from csu_fast.io.partials import replacing
 from csu_fast.report import verdict
 from csu_fast.report.pictures import HEAT, SIGNED, curves, display_range, picture
 from csu_fast.report.residual import REACH, examine

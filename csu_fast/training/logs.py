@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from csu_fast.io.image_file import replacing
+from csu_fast.io.partials import replacing
 
 Point = tuple[str, int, float]  # the stage, the step and the mean loss since the last point
 File = str | os.PathLike[str]

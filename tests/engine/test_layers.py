@@ -52,14 +52,72 @@ def test_strided_and_transposed(shape, outputs, kernel, stride, padding, transpo
     assert_matches_float64(layer, shape)
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3])
-def test_wide_layers_take_turns_in_one_weight_buffer(threads):
+@pytest.mark.parametrize("precision", ["float32", "mixed"])
+@pytest.mark.parametrize("threads", [1, 2, 3, 12])
+@pytest.mark.parametrize(
+    "shape", [(1, 130, 7, 8), (2, 130, 9, 12), (2, 130, 14, 13), (3, 130, 20, 19)]
+)
+def test_wide_layers_on_few_pixels(shape, threads, precision):
+    """In turn: weights used from registers, split by output, and staged in one buffer."""
+
+    def network(x, a, b, c):
+        y = F.silu(a(x))
+        return c(torch.cat([b(y) + x, F.interpolate(y[:, :37, ::2, ::2], y.shape[2:])], 1)) * y
+
     torch.set_num_threads(threads)
-    layers = (nn.Conv2d(130, 130, kernel, padding="same") for kernel in (3, 1, 3))
-    assert_matches_float64(Lambda(lambda x, a, b, c: c(b(a(x)) + x), *layers), (2, 130, 14, 13))
+    layers = nn.Conv2d(130, 130, 3, padding=1), nn.Conv2d(130, 130, 1), nn.Conv2d(167, 130, 3, 1, 1)
+    assert_matches_float64(Lambda(network, *layers), shape, precision)
 
 
-@given(st.sampled_from([1, 2]), channels, sides, sides, st.booleans(), st.integers(1, 3))
+LAYOUTS = {
+    "channels last": lambda w: w.contiguous(memory_format=torch.channels_last),
+    "outputs last": lambda w: w.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2),
+    "columns first": lambda w: w.mT.contiguous().mT,
+    "with gaps": lambda w: w.repeat_interleave(2, 3)[..., ::2],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize("kernel", [1, 3, (2, 5)])
+def test_weights_in_any_layout(kernel, layout):
+    layer = nn.Conv2d(35, 50, kernel)
+    layer.weight.data = layout(layer.weight.data)
+    assert_matches_float64(layer, (2, 35, 12, 13))
+
+
+@given(shapes, st.integers(1, 2), st.sampled_from(["zeros", "reflect"]), st.integers(1, 3))
+def test_a_skip_is_added_as_its_convolution_reads_it(shape, dilation, padding, threads):
+    def network(x, first, low, last):
+        skip = first(x).sigmoid()
+        return last(skip + F.interpolate(low(skip[:, :, ::2, ::2]).sigmoid(), skip.shape[2:]))
+
+    assume(min(shape[2:]) > dilation)
+    torch.set_num_threads(threads)
+    last = nn.Conv2d(20, 9, 3, 1, dilation, dilation, padding_mode=padding)
+    module = Lambda(network, nn.Conv2d(shape[1], 20, 1), nn.Conv2d(20, 20, 1), last)
+    assert "add, 3×3 convolution" in assert_matches_float64(module, shape).explain()
+
+
+def test_more_steps_than_one_layer_takes():
+    def network(x, layer):
+        y = layer(x)
+        for number in range(9):
+            y = y.sigmoid() * x if number % 2 else 2 * y + x
+        return y
+
+    assert_matches_float64(Lambda(network, nn.Conv2d(17, 17, 3, padding=1)), (2, 17, 11, 21))
+
+
+def test_training_keeps_one_image_a_layer_and_strips_of_its_gradients():
+    fast = accelerate(DESIGNS["dncnn17"][0](depth=12, width=16))
+    torch.set_num_threads(1)
+    fast(torch.zeros(8, 1, 256, 256))
+    plan, image = fast._runner().history[-1], 8 * 16 * 256 * 256
+    assert plan.forward.native.saved_floats < 11.5 * image
+    assert plan.backward.native.work_floats < 1.5 * image
+
+
+@given(st.sampled_from([1, 2, 3]), channels, sides, sides, st.booleans(), st.integers(1, 3))
 def test_layers_next_to_a_thin_image(thin, wide, height, width, norm, threads):
     torch.set_num_threads(threads)
     middle = [nn.BatchNorm2d(wide).eval()] * norm
@@ -121,9 +179,19 @@ BETWEEN = {
     "split": lambda x: x.split([5, 30, 1], 1)[1],
     "shuffle": lambda x: F.pixel_shuffle(x, 2),
     "shuffle by 3": lambda x: F.pixel_shuffle(x, 3),
+    "shuffle of whole vectors": lambda x: F.pixel_shuffle(torch.cat([x, -x, 2 * x, x], 1), 2),
     "unshuffle": lambda x: shuffled(x, 2),
     "unshuffle by 3": lambda x: shuffled(x, 3),
 }
+
+
+@pytest.mark.parametrize("name", sorted(BETWEEN.keys() - {"shuffle by 3", "split"}))
+def test_between_convolutions_of_four_channels(name):
+    """So few are stored with no padding, where a whole vector would overwrite the next pixels."""
+    width = BETWEEN[name](torch.zeros(2, 4, 9, 43)).shape[1]
+    layers = nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Conv2d(width, 2, 3, padding=1)
+    module = Lambda(lambda x, first, norm, last: last(BETWEEN[name](norm(first(x)))), *layers)
+    assert_matches_float64(module, (2, 2, 9, 43))
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 12, 14), (3, 1, 7, 11)])

@@ -53,6 +53,18 @@ def test_no_sum_overflows_when_all_its_terms_agree(scale, channels):
     torch.testing.assert_close(result, layer(image), rtol=1e-3, atol=0)
 
 
+@pytest.mark.parametrize("channels", [1, 256])
+@torch.no_grad()
+def test_nor_where_the_weights_lengths_are_only_bounded(channels):
+    """Each output's taps line up with one position's transform, where the bound is reached."""
+    layer, image = nn.Conv2d(256, 144, 3, padding=1, bias=False), torch.zeros(1, 256, 12, 16)
+    points = torch.tensor([[1, 0, 0], [1, 1, 1], [1, -1, 1], [1, 2, 4], [1, -2, 4], [0, 0, 1.0]])
+    taps = torch.einsum("ay,bx->abyx", points, points).flatten(0, 1).repeat(4, 1, 1)
+    layer.weight.zero_()[:, :channels] = taps[:, None]
+    image[:, :channels] = torch.randn(12, 16)
+    assert relative_error(accelerate(layer, precision="mixed")(image), layer(image)) < 5e-3
+
+
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @torch.no_grad()
 def test_a_value_that_is_not_finite_is_not_rounded_into_one_that_is(value):

@@ -88,7 +88,7 @@ class Convolution : public Tiled<Scheme> {
     }
   };
 
-  explicit Convolution(const Layer& layer) : Base(layer, kBatchTiles, 2) {}
+  explicit Convolution(const Layer& layer) : Base(layer, kBatchTiles, /*pixels_each=*/2) {}
 
   virtual int64_t product_floats() const { return 0; }  // of `room`, below
   // For one vector of outputs, from its `Filters`.
@@ -136,7 +136,7 @@ class Convolution : public Tiled<Scheme> {
   }
 
   int own_panel_vectors() const {
-    constexpr int64_t kInCache = 160 << 10;
+    constexpr int64_t kInCache = 160 << 10;  // floats
     return kPositions * position_floats(kOwnPanelVectors) <= kInCache ? kOwnPanelVectors : 1;
   }
 

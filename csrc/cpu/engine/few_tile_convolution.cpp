@@ -10,7 +10,7 @@ constexpr int kSide = Scheme::kSide, kFewTiles = kAccumulators / kSide;
 
 class FewTileConvolution final : public Tiled<Scheme> {
  public:
-  explicit FewTileConvolution(const Layer& layer) : Tiled(layer, kFewTiles, 1) {}
+  explicit FewTileConvolution(const Layer& layer) : Tiled(layer, kFewTiles, /*pixels_each=*/1) {}
 
   bool applies() const { return by_outputs_ && all_tiles().items.size() <= kFewTiles; }
   bool runs_whole() const override { return true; }

@@ -82,11 +82,9 @@ __attribute__((noinline)) void multiply_tiles(Products products, const float* in
                                               const float* weights, float* outputs,
                                               int64_t vector_stride, WeightsAhead ahead,
                                               int repeats, Lookahead& lookahead) {
-  // So few sums would each wait for their previous product.
-  constexpr bool kTakesTurns = kTiles * kVectors < 8;
   const Block *const first = blocks.data(), *const last = first + blocks.size();
   for (; repeats > 0; --repeats) {
-    typename Products::Sum sums[kTiles][kVectors] = {}, others[kTiles][kVectors] = {};
+    typename Products::Sum sums[kTiles][kVectors] = {};
     for (const Block* block = first; block != last; ++block) {
       const float* a = inputs + block->vector * vector_stride;
       const float* b = weights + int64_t{block->channel} * kVectors * kLanes;
@@ -96,28 +94,22 @@ __attribute__((noinline)) void multiply_tiles(Products products, const float* in
         for (int tile = 0; tile < kTiles; ++tile)
           __builtin_prefetch(a + tile * kTileStride + kLanes);
       }
-      const auto add_row = [&](auto& to) __attribute__((always_inline)) {
+      for (const float* end = a + block->channels; a != end; ++a, b += kVectors * kLanes) {
         __builtin_prefetch(ahead.next, 0, 2);
         ahead.next += ahead.step;
         CSU_UNROLL
         for (int tile = 0; tile < kTiles; ++tile) {
           CSU_UNROLL
           for (int v = 0; v < kVectors; ++v) {
-            Products::add(to[tile][v], a + tile * kTileStride, load(b + v * kLanes));
+            Products::add(sums[tile][v], a + tile * kTileStride, load(b + v * kLanes));
           }
         }
-        ++a, b += kVectors * kLanes;
-      };
-      for (const float* end = a + block->channels; a != end;) {
-        add_row(sums);
-        if (kTakesTurns && a != end) add_row(others);
       }
     }
     CSU_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       CSU_UNROLL
       for (int tile = 0; tile < kTiles; ++tile) {
-        if (kTakesTurns) sums[tile][v] += others[tile][v];
         store(outputs + v * vector_stride + tile * kTileStride,
               products.result(sums[tile][v], tile, v));
       }

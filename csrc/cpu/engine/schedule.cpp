@@ -1,89 +1,10 @@
 #include "cpu/engine/schedule.h"
 
-#include <map>
 #include <numeric>
 #include <unordered_map>
 
 namespace csu::engine {
 namespace {
-
-// Some rows of one sample, and which half of which group computes them.
-struct Piece {
-  int64_t n;
-  Range rows;
-  int team;
-};
-
-template <class Body>
-void for_each_piece(const Task& task, int groups, const Body& body) {
-  const Kernel& kernel = *task.kernel;
-  const int64_t per_sample = kernel.bands_per_sample(), rows = kernel.band_rows();
-  if (kernel.is_joint()) groups = 1;
-  for (int half = 0; half < 2; ++half) {
-    const Range bands = task.bands[half];
-    for (int64_t band = bands.begin; band < bands.end;) {
-      const int64_t n = band / per_sample, end = std::min(bands.end, (n + 1) * per_sample);
-      const int64_t last = std::min<int64_t>((end - n * per_sample) * rows, kernel.layer.height);
-      for (int group = 0; group < groups; ++group) {
-        body(Piece{n * groups + group, {band % per_sample * rows, last}, 2 * group + half});
-      }
-      band = end;
-    }
-  }
-}
-
-template <class Body>
-void for_each_source(const Layer& layer, const Body& body) {
-  for (const Source& source : layer.sources) body(source);
-  for (const Source& addend : layer.addends) body(addend);
-  for (const Step& step : layer.steps) {
-    for (const Source& operand : step.operands) body(operand);
-  }
-}
-
-// Calls body(value, row, team) at least once for each row that the task reads.
-template <class Body>
-void for_each_read(const Task& task, int groups, const Body& body) {
-  const auto read = [&](const Source& source, int64_t n, Range rows, int team) {
-    if (source.samples[n] < 0) return;
-    const IndexMap& map = source.transposed ? source.columns : source.rows;
-    if (source.transposed) rows = {0, static_cast<int64_t>(map.size())};
-    for (int64_t y = rows.begin; y < rows.end; ++y) {
-      if (map[y] >= 0)
-        body(source.value, int64_t{source.samples[n]} * source.value->height + map[y], team);
-    }
-  };
-  const Kernel& kernel = *task.kernel;
-  if (kernel.is_joint()) {
-    for_each_source(kernel.layer, [&](const Source& source) {
-      for (size_t n = 0; n < source.samples.size(); ++n) {
-        read(source, n, {0, static_cast<int64_t>(source.rows.size())}, 0);
-      }
-    });
-    return;
-  }
-  for_each_piece(task, groups, [&](const Piece& piece) {
-    for (const auto* sources : {&kernel.layer.sources, &kernel.layer.addends}) {
-      for (const Source& source : *sources)
-        read(source, piece.n, kernel.rows_read(source, piece.rows), piece.team);
-    }
-    for (const Step& step : kernel.layer.steps) {
-      for (const Source& operand : step.operands) read(operand, piece.n, piece.rows, piece.team);
-    }
-  });
-}
-
-// Calls body(value, row, team) for each row that the task writes.
-template <class Body>
-void for_each_write(const Task& task, int groups, const Body& body) {
-  if (Value* value = task.kernel->layer.output) {
-    for_each_piece(task, groups, [&](const Piece& piece) {
-      for (int64_t y = piece.rows.begin; y < piece.rows.end; ++y) {
-        body(value, piece.n * value->height + y, piece.team);
-      }
-    });
-  }
-}
 
 class Scheduler {
  public:
@@ -194,83 +115,6 @@ class Scheduler {
   std::vector<Task> tasks_;
 };
 
-struct Region {
-  int64_t start = 0, floats = 0;
-  std::map<int64_t, std::vector<int64_t>> spare;  // by length
-
-  int64_t take(int64_t length) {
-    std::vector<int64_t>& rows = spare[length];
-    if (rows.empty()) {
-      rows.push_back(floats);
-      // An odd number of cache lines keeps a tile's rows out of each other's cache sets.
-      floats += (length / kLineFloats | 1) * kLineFloats;
-    }
-    const int64_t offset = rows.back();
-    rows.pop_back();
-    return offset;
-  }
-};
-
-// `row_members` is how many workers of a team share out the rows of a task.
-std::array<int64_t, 2> place_rows(const std::vector<Task>& tasks, int groups, int row_members) {
-  constexpr size_t kUnwritten = -1;
-  std::unordered_map<const Value*, std::vector<size_t>> last_use;
-  for (size_t number = 0; number < tasks.size(); ++number) {
-    for_each_write(tasks[number], groups, [&](Value* value, int64_t row, int) {
-      value->row_offsets.resize(int64_t{value->samples} * value->height);
-      // Every group reads a joint kernel's rows, so none may reuse them.
-      if (value->saved || tasks[number].kernel->is_joint()) return;
-      auto& uses = last_use.try_emplace(value, value->row_offsets.size(), kUnwritten).first->second;
-      uses[row] = number;
-    });
-    for_each_read(tasks[number], groups, [&](const Value* value, int64_t row, int) {
-      if (const auto found = last_use.find(value); found != last_use.end()) {
-        found->second[row] = number;
-      }
-    });
-  }
-
-  // Each worker has a region of its own in each arena, or its prefetches would take others' lines.
-  // A row goes back to that region, where the one freed last is the likeliest to be cached.
-  std::map<std::array<int64_t, 3>, Region> regions;
-  std::unordered_map<Value*, std::vector<Region*>> homes;
-  for (size_t number = 0; number < tasks.size(); ++number) {
-    const Task& task = tasks[number];
-    std::vector<int64_t> rows(2 * groups), placed(2 * groups);
-    for_each_write(task, groups, [&](Value*, int64_t, int team) { ++rows[team]; });
-    for_each_write(task, groups, [&](Value* value, int64_t row, int team) {
-      const int64_t member = placed[team]++ * row_members / rows[team];
-      // A joint kernel has no one team, and so may not take a team's spare rows.
-      Region& region = regions[{value->saved, task.kernel->is_joint() ? -1 : team, member}];
-      homes.try_emplace(value, value->row_offsets.size()).first->second[row] = &region;
-      value->row_offsets[row] = region.take(value->row_floats());
-    });
-    const auto release = [&](const Value* value, int64_t row, int) {
-      const auto found = last_use.find(value);
-      if (found == last_use.end() || found->second[row] != number) return;
-      found->second[row] = kUnwritten;
-      homes[const_cast<Value*>(value)][row]->spare[value->row_floats()].push_back(
-          value->row_offsets[row]);
-    };
-    for_each_read(task, groups, release);
-    for_each_write(task, groups, release);
-  }
-
-  std::array<int64_t, 2> ends = {};
-  for (auto& [key, region] : regions) {
-    region.start = ends[key[0]];
-    // Saved rows are met too seldom to need a gap, but the last vector of a slice of channels may
-    // reach past its row.
-    ends[key[0]] += region.floats + (key[0] ? kLineFloats : kGapFloats);
-  }
-  for (auto& [value, of_row] : homes) {
-    for (size_t row = 0; row < of_row.size(); ++row) {
-      if (of_row[row]) value->row_offsets[row] += of_row[row]->start;
-    }
-  }
-  return ends;
-}
-
 // Where each team is one worker, they need meet only before and after a task that reads another
 // team's rows.
 void drop_needless_waits(std::vector<Task>& tasks, int groups) {
@@ -291,43 +135,6 @@ void drop_needless_waits(std::vector<Task>& tasks, int groups) {
     task.waits = crosses || previous_crosses;
     previous_crosses = crosses;
   }
-}
-
-// Where each team is one worker. A row is cold if that has gone through much since it last met it.
-std::vector<ColdRows> find_cold_rows(const std::vector<Task>& tasks, Division division) {
-  const int64_t kCachedFloats = 10 << 18, kFloatsAhead = 1 << 19;
-  struct Walk {
-    int64_t floats = 0;
-    std::unordered_map<int64_t, int64_t> last_met[2];  // by arena and offset
-  };
-  std::vector<Walk> walks(division.groups * division.halves);
-  std::vector<ColdRows> all(walks.size());
-  for (const Task& task : tasks) {
-    const auto meet = [&](const Value* value, int64_t row, int team) {
-      const int worker = team % 2 * division.groups + team / 2;
-      Walk& walk = walks[worker];
-      const int64_t offset = value->row_offsets[row];
-      const auto [last, first_time] = walk.last_met[value->saved].try_emplace(offset);
-      if (first_time ? value->saved : walk.floats - last->second > kCachedFloats) {
-        all[worker].rows.push_back({value->saved, offset, value->row_floats()});
-      }
-      last->second = walk.floats += value->row_floats();
-    };
-    if (!task.kernel->is_joint()) {
-      for_each_read(task, division.groups, meet);
-      for_each_write(task, division.groups, meet);
-    }
-    for (ColdRows& cold : all) cold.to_fetch.push_back({int64_t(cold.rows.size()), 0});
-  }
-  for (auto& [rows, to_fetch] : all) {
-    int64_t begin = 0, end = 0, floats = 0;
-    for (Range& range : to_fetch) {
-      for (; begin < range.begin; ++begin) floats -= rows[begin].floats;
-      for (; end < int64_t(rows.size()) && floats < kFloatsAhead; ++end) floats += rows[end].floats;
-      range.end = end;
-    }
-  }
-  return all;
 }
 
 Division divide(const Kernels& kernels, int threads) {

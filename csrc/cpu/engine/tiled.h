@@ -12,6 +12,8 @@ namespace csu::engine {
 
 // A multiple of every block of registers, and enough to repay a pass over the weights.
 constexpr int kBatchTiles = 48;
+// Of a layer that goes by outputs: its widest panel, its fewest weights at each tap, and the most
+// floats that its transformed inputs may take.
 constexpr int kOwnPanelVectors = 2;
 constexpr int64_t kWideWeights = 96 * 96, kMostInputs = 1 << 20;
 
@@ -32,7 +34,7 @@ class Tiled : public Kernel {
   static constexpr int kPositions = Scheme::kPositions, kTaps = Scheme::kTaps;
   using Tiles = typename Scheme::Tiles;
 
-  // It goes by outputs if it has at most `pixels_each` for each of them.
+  // To go by outputs, it may have `pixels_each` for each output channel.
   Tiled(const Layer& layer, int batch_tiles, int pixels_each)
       : Kernel(layer),
         scheme_(layer),
@@ -162,8 +164,8 @@ std::unique_ptr<Kernel> with_best_scheme(const Layer& layer) {
       return (side + 2) * (side + 2) * (tiles * overhead + 10);
     };
     // Only Winograd's scheme reads addends.
-    const double direct = layer.addends.empty() ? cost(1, 0.8) : HUGE_VAL, four = cost(4, 1),
-                 six = cost(6, 1.05);
+    const double direct = layer.addends.empty() ? cost(1, 0.8) : HUGE_VAL;
+    const double four = cost(4, 1), six = cost(6, 1.05);
     if (six < std::min(four, direct)) return std::make_unique<Pass<Winograd<6>>>(layer);
     if (four < direct) return std::make_unique<Pass<Winograd<4>>>(layer);
   }

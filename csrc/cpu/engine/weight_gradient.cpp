@@ -1,44 +1,11 @@
 // The gradients of a convolution's weight and bias.
+#include "cpu/engine/brain_float_products.h"
 #include "cpu/engine/tiled.h"
 
 namespace csu::engine {
 namespace {
 
 constexpr int64_t kMostTotals = 1 << 19;
-
-#if defined(__AVX512F__)
-// For `correlate`: each lane holds a channel of two tiles, in bfloat16.
-struct BrainFloatProducts {
-  static CSU_INLINE void add(Vector& sums, const float* input, Vector gradients) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(broadcast_bits(input)), "v"(gradients));
-  }
-};
-
-// A stack that rounds each two tiles into the room of one.
-template <class Tiles>
-struct Pairs {
-  Tiles pairs;
-  int first_tile = 0;
-
-  Pairs from(int vector, int tile) const { return {pairs.from(vector, 0), first_tile + tile}; }
-  template <int kCount>
-  CSU_INLINE void put(int vector, int tile, int position, const Vector (&values)[kCount]) const {
-    constexpr uint32_t kHalf = 0x8000;
-    tile += first_tile;
-    float* to = pairs.at(vector, tile >> 1, position);
-    if (tile & 1) {
-      CSU_UNROLL
-      for (int i = 0; i < kCount; ++i, to += kLanes) {
-        store(to, (Vector)((Bits)load(to) | (((Bits)values[i] + kHalf) & 0xffff0000)));
-      }
-    } else {
-      CSU_UNROLL
-      for (int i = 0; i < kCount; ++i, to += kLanes)
-        store(to, (Vector)(((Bits)values[i] + kHalf) >> 16));
-    }
-  }
-};
-#endif
 
 // Passes gradients on to a stack, and adds up the tiles' plain sums.
 template <class Stack, int kSumPosition>
@@ -67,7 +34,7 @@ class WeightGradient : public Tiled<Scheme> {
 
  public:
   explicit WeightGradient(const Layer& layer)
-      : Base(layer, batch_tiles(layer), 8),
+      : Base(layer, batch_tiles(layer), /*pixels_each=*/8),
         paired_(pairs_tiles(layer)),
         piecemeal_(by_outputs_ ||
                    int64_t{kPositions} * this->depth_ * layer.channels > kMostTotals),
@@ -139,12 +106,8 @@ class WeightGradient : public Tiled<Scheme> {
     Lookahead& lookahead;
   };
 
-  static bool pairs_tiles([[maybe_unused]] const Layer& layer) {
-#if defined(__AVX512F__)
-    return repays_shortening(layer) && __builtin_cpu_supports("avx512bf16");
-#else
-    return false;
-#endif
+  static bool pairs_tiles(const Layer& layer) {
+    return repays_shortening(layer) && processor_has_brain_floats();
   }
 
   // Each batch costs a pass over the totals, but a short one stays in L2 with them if they are few.
