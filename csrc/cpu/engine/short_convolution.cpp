@@ -73,7 +73,7 @@ class ShortConvolution final : public Convolution<Scheme> {
     }
   }
 
-  // Upper bounds, by Cauchy-Schwarz, for weights that serve one run. They cost under a bit.
+  // Upper bounds, by Cauchy-Schwarz, for weights that serve one run. Results lose under a bit.
   void estimate(const Vector* taps, Vector (*squares)[kSide], Vector (*largest)[kSide]) const {
     Vector total = {}, most = {};
     for (int input = 0; input < depth_; ++input, taps += kTaps) {
