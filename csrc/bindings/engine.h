@@ -93,7 +93,7 @@ class GraphReader {
       source.rows = index_map(described.attr("rows"), turned ? from.width : from.height);
       source.columns = index_map(described.attr("columns"), turned ? from.height : from.width);
       const IndexMap& columns = source.columns;
-      const int spacing = columns.size() > 1 ? columns[1] - columns[0] : 0;
+      const int spacing = source.spacing = columns.size() > 1 ? columns[1] - columns[0] : 0;
       const auto uneven = [=](int a, int b) { return b < 0 || b - a != spacing; };
       source.evenly_spaced =
           !turned && columns[0] >= 0 &&

@@ -131,7 +131,7 @@ class Convolution : public Tiled<Scheme> {
         pack_weights(reinterpret_cast<Vector*>(taps), weights.from(0, v));
       }
       make_sums(worker, {weights}, inputs, sums, batch.tiles(), room);
-      write_outputs(worker, batch, Base::vectors_of(panel), sums, biases);
+      write_outputs(worker, batch, {panel.first, panel.first + panel.vectors}, sums, biases);
     }
   }
 

@@ -29,7 +29,7 @@ class FewTileConvolution final : public Tiled<Scheme> {
       scheme_.transform_inputs(worker, run, inputs.from(0, first));
     });
     const Filters weights = filters(worker);
-    const Range own = Range{0, output_vectors_}.part(worker.index, worker.count);
+    const Range own = own_vectors(worker);
     for (int v = own.begin; v < own.end; ++v) {
       weights.read(v, taps);
       const Strided next = weights.stretches(v + 1);

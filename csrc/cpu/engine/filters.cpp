@@ -18,7 +18,7 @@ View oriented_weights(const Worker& worker, const Layer& layer) {
 
 void read_biases(const Worker& worker, const Layer& layer, float* to) {
   const View bias = worker.tensor(layer.tensors[1]);
-  std::fill_n(to, vectors_for(layer.channels) * kLanes, 0.f);
+  std::fill_n(to, padded(layer.channels), 0.f);
   for (int c = 0; bias.given() && c < layer.channels; ++c) to[c] = bias.as<float>()[bias.offset(c)];
 }
 

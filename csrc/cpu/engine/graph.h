@@ -27,7 +27,8 @@ struct Source {
   int first_channel, channels;
   IndexMap samples, rows, columns;
   bool transposed;
-  bool evenly_spaced;  // its columns are, and none reads as zero
+  int spacing;         // from its first column to the next
+  bool evenly_spaced;  // all its columns lie so far apart, and none reads as zero
 };
 
 enum class StepKind {

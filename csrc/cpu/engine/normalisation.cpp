@@ -22,12 +22,9 @@ class RowMoments : public Kernel {
     const Share share = worker.share(bands, layer.height, 1);
     share.for_each_stretch(share.items, 1, [&](int64_t n, int64_t y, int64_t, int, int64_t) {
       const Line p = worker.line(layer.sources[0], n, y), q = worker.line(layer.sources[1], n, y);
-      const int vectors = vectors_for(layer.channels);
-      for (int first = 0; first < vectors; first += kMostVectors) {
-        with_constant<kMostVectors>(vectors - first, [&](auto count) {
-          summarise<count>(p, q, first * kLanes, worker.lead, worker.row(*layer.output, n, y));
-        });
-      }
+      for_each_block_of_vectors<kMostVectors>(layer.channels, [&](int first, auto vectors) {
+        summarise<vectors>(p, q, first, worker.lead, worker.row(*layer.output, n, y));
+      });
     });
   }
 

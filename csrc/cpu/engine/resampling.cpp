@@ -144,24 +144,16 @@ class Resample : public Kernel {
       }
       return;
     }
-    for (int64_t c = 0; c < pitch; c += kMostVectors * kLanes) {
-      with_constant<kMostVectors>((pitch - c) / kLanes, [&](auto vectors) {
-        constexpr int kVectors = vectors;
-        Vector sums[kVectors] = {};
-        for (int j = first; j < last; ++j) {
-          const float* from = line[taps.indices[j]] + c;
-          CSU_UNROLL
-          for (int v = 0; v < kVectors; ++v) sums[v] += taps.weights[j] * load(from + v * kLanes);
-        }
-        CSU_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          store(out + c + v * kLanes, load(out + c + v * kLanes) + weight * sums[v]);
-        }
-      });
-    }
+    for_each_block_of_vectors<4>(pitch, [&](int c, auto vectors) {
+      Vector sums[vectors] = {};
+      for (int j = first; j < last; ++j) {
+        const float* from = line[taps.indices[j]] + c;
+        for (int v = 0; v < vectors; ++v) sums[v] += taps.weights[j] * load(from + v * kLanes);
+      }
+      for (int v = 0; v < vectors; ++v, c += kLanes)
+        store(out + c, load(out + c) + weight * sums[v]);
+    });
   }
-
-  static constexpr int kMostVectors = 4;
 };
 
 }  // namespace

@@ -27,10 +27,10 @@ class InputRow {
  public:
   InputRow() = default;
   InputRow(const Worker& worker, const Source& source, int64_t n, int64_t y)
-      : line_(worker.line(source, n, y)), lead_(worker.lead), even_(source.evenly_spaced) {
-    const IndexMap& columns = source.columns;
-    pixels_ = {line_[0], columns.size() > 1 ? (columns[1] - columns[0]) * line_.pitch : 0};
-  }
+      : line_(worker.line(source, n, y)),
+        pixels_{line_[0], source.spacing * line_.pitch},
+        lead_(worker.lead),
+        even_(source.evenly_spaced) {}
   // Of floats that a kernel has laid out itself, from pixel 0 on.
   InputRow(Strided pixels) : line_{}, pixels_(pixels), lead_(0), even_(true) {}
 

@@ -1,5 +1,5 @@
 // The 3×3 layers next to an image of a few channels, and their gradients. Winograd's transforms
-// would cost them a whole vector, so a window slides along each row instead.
+// would cost them a whole vector, so they are computed directly, along each row.
 #include "cpu/engine/filters.h"
 #include "cpu/engine/steps.h"
 

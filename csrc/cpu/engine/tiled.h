@@ -117,12 +117,15 @@ class Tiled : public Kernel {
     const int64_t columns = scheme_.tile_columns();
     return {{0, columns}, {0, layer.samples * rows * columns}, rows, 0, 1};
   }
-  // By outputs. Narrow panels keep their weights in L2.
+  // By outputs.
+  Range own_vectors(const Worker& worker) const {
+    return Range{0, output_vectors_}.part(worker.index, worker.count);
+  }
+  // Narrow panels keep their weights in L2.
   std::vector<Panel> own_panels(const Worker& worker, int widest = kOwnPanelVectors) const {
-    const Range own = Range{0, output_vectors_}.part(worker.index, worker.count);
+    const Range own = own_vectors(worker);
     return split_into_panels(own.size(), own.begin, widest);
   }
-  static Range vectors_of(const Panel& panel) { return {panel.first, panel.first + panel.vectors}; }
 
   Filters filters(const Worker& worker) const { return {worker, layer, kTaps == 1}; }
   int64_t filter_floats() const { return int64_t{depth_} * kTaps * kLanes; }  // of one vector

@@ -51,13 +51,13 @@ class Write : public Kernel {
     for_each_segment(worker, bands, [&](const Segment& at) {
       View tensor = worker.tensor(layer.tensors[0]);
       for (const Source& source : layer.sources) {
-        const Line line = worker.line(source, at.n, at.y);
         if (source.evenly_spaced) {
           const Strided pixels = InputRow(worker, source, at.n, at.y).from(at.x);
           for_each_element(tensor, at, source.channels, [=](float& value, int64_t x, int64_t c) {
             value = pixels.first[x * pixels.stride + c];
           });
         } else {
+          const Line line = worker.line(source, at.n, at.y);
           const float* pixels[kLongestSegment];
           for (int x = 0; x < at.count; ++x) pixels[x] = line[at.x + x];
           for_each_element(tensor, at, source.channels,

@@ -30,11 +30,9 @@ CSU_INLINE Vector load(const float* from) {
 CSU_INLINE void store(float* to, Vector value) { *reinterpret_cast<UnalignedVector*>(to) = value; }
 // A pixel of so few channels takes no more room than this, so only these lanes may be stored.
 constexpr int kThinPitch = 4;
-CSU_INLINE void store_thin(float* to, Vector value) {
-  memcpy(to, &value, kThinPitch * sizeof(float));
-}
 CSU_INLINE void store(float* to, Vector value, int64_t pitch) {
-  pitch < kLanes ? store_thin(to, value) : store(to, value);
+  if (pitch >= kLanes) return store(to, value);
+  memcpy(to, &value, kThinPitch * sizeof(float));
 }
 // With no arithmetic, so the float may hold two 16-bit numbers.
 CSU_INLINE Vector broadcast_bits(const float* from) {
@@ -126,5 +124,15 @@ inline int64_t round_up(int64_t value, int64_t multiple) {
 }
 inline int vectors_for(int64_t channels) { return static_cast<int>(ceil_div(channels, kLanes)); }
 inline int padded(int64_t channels) { return vectors_for(channels) * kLanes; }
+
+// Calls body(first channel, std::integral_constant<int, vectors>) for up to kMost vectors at a
+// time.
+template <int kMost, class Body>
+CSU_INLINE void for_each_block_of_vectors(int channels, const Body& body) {
+  for (int first = 0; first < channels; first += kMost * kLanes) {
+    with_constant<kMost>(vectors_for(channels - first),
+                         [&](auto vectors) { body(first, vectors); });
+  }
+}
 
 }  // namespace csu::engine

@@ -118,9 +118,8 @@ class WeightGradient : public Tiled<Scheme> {
 
   // No other worker adds to these outputs, so they go straight to the tensors.
   void run_own_outputs(const Worker& worker) const {
-    const std::vector<Panel> panels = this->own_panels(worker);
-    if (panels.empty()) return;
-    const Range own{panels.front().first, Base::vectors_of(panels.back()).end};
+    const Range own = this->own_vectors(worker);
+    if (own.size() == 0) return;
     float *totals = worker.scratch(worker.index), *sums = totals + total_floats();
     float* biases = sums + kOwnPanelVectors * filter_floats();
     const Tiles tiles = stack(sums + partial_floats(kOwnPanelVectors));
@@ -130,7 +129,7 @@ class WeightGradient : public Tiled<Scheme> {
     transform(worker, batch, own, tiles, biases);
     write_biases(worker, own, biases);
     if (!worker.tensor(layer.tensors[0]).given()) return;
-    for (const Panel& panel : panels) {
+    for (const Panel& panel : this->own_panels(worker)) {
       const Tiles gradients = tiles.from(blocks_.size() + panel.first - own.begin, 0);
       add_piecemeal({tiles, gradients, batch.tiles(), worker.lookahead}, panel, totals, sums,
                     false);
