@@ -1,4 +1,4 @@
-"""16-bit products. docs/engine.md states these bounds."""
+"""16-bit products, and the largest tiles. docs/engine.md states these bounds."""
 
 import copy
 import pickle
@@ -21,9 +21,8 @@ sides = st.sampled_from([1, 3, 8, 13, 37])
 
 
 @pytest.fixture
-def _has_short_products(instruction_set):
-    backend = backends.backend_for(torch.device("cpu"))
-    if backend == "baseline" or (backend == "avx512" and not torch.cpu._is_vnni_supported()):
+def _differs_from_float32(instruction_set):
+    if backends.backend_for(torch.device("cpu")) == "avx512" and not torch.cpu._is_vnni_supported():
         pytest.skip("mixed precision is float32 here")
 
 
@@ -75,14 +74,14 @@ def test_a_value_that_is_not_finite_is_not_rounded_into_one_that_is(value):
     assert result[..., :12, :].isfinite().all()
 
 
-@pytest.mark.usefixtures("_has_short_products")
+@pytest.mark.usefixtures("_differs_from_float32")
 @torch.no_grad()
 def test_it_is_used_only_when_asked_for_and_survives_copying():
-    layer, image = nn.Conv2d(32, 32, 3), torch.randn(1, 32, 20, 20)
+    layer, image = nn.Conv2d(32, 32, 3), torch.randn(1, 32, 34, 34)
     mixed = accelerate(layer, precision="mixed")
     expected = mixed(image)
-    assert relative_error(expected, layer(image)) > 1e-4
-    assert relative_error(accelerate(mixed)(image), layer(image)) < 2e-5
+    assert relative_error(expected, layer(image)) > 1e-5
+    assert relative_error(accelerate(mixed)(image), layer(image)) < 1e-5
     for twin in copy.deepcopy(mixed), pickle.loads(pickle.dumps(mixed)):
         assert torch.equal(twin(image), expected)
     if not torch.cpu._is_amx_tile_supported():

@@ -21,7 +21,7 @@ struct Pairs {
   Tiles pairs;
   int first_tile = 0;
 
-  Pairs from(int vector, int tile) const { return {pairs.from(vector, 0), first_tile + tile}; }
+  Pairs from(int bundle, int tile) const { return {pairs.from(bundle, 0), first_tile + tile}; }
   template <int kCount>
   CSU_INLINE void put(int vector, int tile, int position, const Vector (&values)[kCount]) const {
     constexpr uint32_t kHalf = 0x8000;

@@ -8,7 +8,7 @@ namespace csu::engine {
 class Direct {
  public:
   static constexpr int kSide = 1, kPositions = 1, kSumPosition = 0, kTaps = 1;
-  using Tiles = Stack<kLanes>;
+  using Tiles = Stack<1>;
 
   explicit Direct(const Layer& layer) : layer_(layer) {}
 
@@ -24,10 +24,9 @@ class Direct {
       const int64_t y = run.row * layer_.stride[0] + tap / layer_.kernel[1] * layer_.dilation[0];
       const int64_t x = run.column * layer_.stride[1] + tap % layer_.kernel[1] * layer_.dilation[1];
       for (const Source& source : Operands(layer_)) {
-        const int vectors = vectors_for(source.channels);
-        gather(worker.line(source, run.n, y), x, layer_.stride[1], run.count, {0, vectors},
-               worker.lead, stack);
-        stack = stack.from(vectors, 0);
+        gather(worker.line(source, run.n, y), x, layer_.stride[1], run.count,
+               {0, vectors_for(source.channels)}, worker.lead, stack);
+        stack = stack.from(bundles_for(source.channels), 0);
       }
     }
   }
@@ -45,7 +44,7 @@ class Direct {
       const float* sums = stack.at(at.channel / kLanes - vectors.begin, at.x - run.column);
       CSU_UNROLL
       for (int i = 0; i < kTogether; ++i) {
-        values[i] = load(sums + i * kLanes) + load(biases + at.channel);
+        values[i] = load(sums + i * Tiles::kTileStride) + load(biases + at.channel);
       }
     };
     OutputRow(worker, layer_, run.n, run.row)

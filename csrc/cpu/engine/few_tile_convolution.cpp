@@ -6,7 +6,8 @@ namespace csu::engine {
 namespace {
 
 using Scheme = Winograd<4>;
-constexpr int kSide = Scheme::kSide, kFewTiles = kAccumulators / kSide;
+constexpr int kSide = Scheme::kSide, kFewTiles = 4;
+constexpr int kAtOnce = kAccumulators / kFewTiles, kPasses = kSide * kSide / kAtOnce;  // positions
 
 class FewTileConvolution final : public Tiled<Scheme> {
  public:
@@ -33,7 +34,8 @@ class FewTileConvolution final : public Tiled<Scheme> {
     for (int v = own.begin; v < own.end; ++v) {
       weights.read(v, taps);
       const Strided next = weights.stretches(v + 1);
-      for_each_constant<kSide>([&](auto row) { multiply_row<row>(taps, inputs, sums, next); });
+      for_each_constant<kPasses>(
+          [&](auto pass) { multiply_positions<pass>(taps, inputs, sums, next); });
       batch.for_each_run([&](const TileRun& run, int first) {
         scheme_.write_outputs(worker, {v, v + 1}, run, sums.from(0, first), biases);
       });
@@ -42,38 +44,40 @@ class FewTileConvolution final : public Tiled<Scheme> {
 
  private:
   int64_t stack_floats() const {
-    return (1 + blocks_.size()) * stack(nullptr, kFewTiles).vector_stride;
+    return (1 + blocks_.size()) * stack(nullptr, kFewTiles).bundle_stride;
   }
 
-  // One row of positions. It fetches a share of the `next` vector's weights meanwhile.
-  template <int kRow>
-  __attribute__((noinline)) void multiply_row(const Vector* taps, const Tiles inputs,
-                                              const Tiles outputs, Strided next) const {
-    Vector sums[kSide][kFewTiles] = {};
+  // Some of one row's positions. It fetches a share of the `next` vector's weights meanwhile.
+  template <int kPass>
+  __attribute__((noinline)) void multiply_positions(const Vector* taps, const Tiles inputs,
+                                                    const Tiles outputs, Strided next) const {
+    constexpr int kFirst = kPass * kAtOnce, kRow = kFirst / kSide, kColumn = kFirst % kSide;
+    Vector sums[kAtOnce][kFewTiles] = {};
     for (const Block block : blocks_) {
-      const float* a = inputs.at(block.vector, 0, kRow * kSide);
+      const float* a = inputs.from(block.bundle, 0, kFirst).data;
       for (const float* end = a + block.channels; a != end; ++a, taps += kTaps) {
-        for (int line = kRow; line * kLineFloats < kTaps * kLanes; line += kSide) {
+        for (int line = kPass; line * kLineFloats < kTaps * kLanes; line += kPasses) {
           __builtin_prefetch(next.first + line * kLineFloats, 0, 2);
         }
         next.first += next.stride;
         Vector weights[kSide];
         Scheme::transform_weights<kRow>(taps, weights);
         CSU_UNROLL
-        for (int at = 0; at < kSide; ++at) {
+        for (int at = 0; at < kAtOnce; ++at) {
           CSU_UNROLL
           for (int tile = 0; tile < kFewTiles; ++tile) {
-            sums[at][tile] += a[tile * Tiles::kTileStride + at * kLanes] * weights[at];
+            sums[at][tile] +=
+                a[tile * Tiles::kTileStride + at * kBundleFloats] * weights[kColumn + at];
           }
         }
       }
     }
     CSU_UNROLL
-    for (int at = 0; at < kSide; ++at) {
+    for (int at = 0; at < kAtOnce; ++at) {
       CSU_UNROLL
       for (int tile = 0; tile < kFewTiles; ++tile) {
-        store(outputs.at(0, tile, kRow * kSide + at),
-              sums[at][tile] * Scheme::weight_scale(kRow, at));
+        store(outputs.at(0, tile, kFirst + at),
+              sums[at][tile] * Scheme::weight_scale(kRow, kColumn + at));
       }
     }
   }

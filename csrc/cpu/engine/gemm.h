@@ -7,39 +7,49 @@
 #include <vector>
 
 #include "cpu/engine/lookahead.h"
+#include "cpu/engine/tuning.h"
 
 namespace csu::engine {
 
 constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
 constexpr int kAccumulators = kRegisters * 3 / 4;
 
-// Transformed tiles, laid out [vector of channels][tile][position][lane].
-template <int kStride>
+// Vectors of channels that lie side by side. A product reads one position of many tiles, so a cache
+// line that held several positions would take room in L1 for nothing.
+constexpr int kBundle = std::min(kLineFloats / kLanes, kPanelVectors);
+constexpr int kBundleFloats = kBundle * kLanes;
+
+inline int bundles_for(int64_t channels) { return ceil_div(channels, kBundleFloats); }
+
+// Transformed tiles, laid out [bundle of channels][tile][position][channel].
+template <int kPositions>
 struct Stack {
-  static constexpr int kTileStride = kStride;
+  static constexpr int kTileStride = kPositions * kBundleFloats;
 
   float* data;
-  int64_t vector_stride;
+  int64_t bundle_stride;
 
-  CSU_INLINE float* at(int vector, int tile, int position = 0) const {
-    return data + vector * vector_stride + tile * kTileStride + position * kLanes;
+  CSU_INLINE float* at(unsigned vector, int tile, int position = 0) const {
+    return data + vector / kBundle * bundle_stride + vector % kBundle * kLanes +
+           tile * kTileStride + position * kBundleFloats;
   }
-  Stack from(int vector, int tile, int position = 0) const {
-    return {at(vector, tile, position), vector_stride};
+  Stack from(int bundle, int tile, int position = 0) const {
+    return {at(bundle * kBundle, tile, position), bundle_stride};
   }
   // Transforms write through this, so that they can fill other kinds of stack too.
   template <int kCount>
   CSU_INLINE void put(int vector, int tile, int position, const Vector (&values)[kCount]) const {
+    float* to = at(vector, tile, position);
     CSU_UNROLL
-    for (int i = 0; i < kCount; ++i) store(at(vector, tile, position + i), values[i]);
+    for (int i = 0; i < kCount; ++i) store(to + i * kBundleFloats, values[i]);
   }
 };
 
-// One vector of input channels.
+// One bundle of input channels.
 struct Block {
-  int vector;    // its place among the activations
+  int bundle;    // its place among the activations
   int channel;   // its first row of the weights
-  int channels;  // lanes in use
+  int channels;  // in use
 };
 
 // Up to kPanelVectors vectors of output channels. Weights are laid out [panel][input][output].
@@ -49,11 +59,12 @@ struct Panel {
 
 inline std::vector<Panel> split_into_panels(int vectors, int first = 0,
                                             int widest = kPanelVectors) {
-  const int count = static_cast<int>(ceil_div(vectors, widest));
+  const int unit = std::min(kBundle, widest), units = ceil_div(vectors, unit);
+  const int count = ceil_div(vectors, widest);
   std::vector<Panel> panels;
   for (int i = 0; i < count; ++i) {
-    const int begin = vectors * i / count;
-    panels.push_back({first + begin, vectors * (i + 1) / count - begin});
+    const int begin = units * i / count * unit, end = units * (i + 1) / count * unit;
+    panels.push_back({first + begin, std::min(end, vectors) - begin});
   }
   return panels;
 }
@@ -76,23 +87,28 @@ struct FloatProducts {
   FloatProducts from(int /*tile*/) const { return {}; }
 };
 
-template <int kTileStride, int kTiles, int kVectors, class Products>
-__attribute__((noinline)) void multiply_tiles(Products products, const float* inputs,
+template <int kTiles, int kVectors, class Tiles, class Products>
+__attribute__((noinline)) void multiply_tiles(Products products, Tiles inputs,
                                               const std::vector<Block>& blocks,
-                                              const float* weights, float* outputs,
-                                              int64_t vector_stride, WeightsAhead ahead,
-                                              int repeats, Lookahead& lookahead) {
+                                              const float* weights, float* to, WeightsAhead ahead,
+                                              int repeats, const float* next_inputs,
+                                              Lookahead& lookahead) {
+  constexpr int kTileStride = Tiles::kTileStride;
   const Block *const first = blocks.data(), *const last = first + blocks.size();
+  Tiles outputs{to, inputs.bundle_stride};
   for (; repeats > 0; --repeats) {
     typename Products::Sum sums[kTiles][kVectors] = {};
     for (const Block* block = first; block != last; ++block) {
-      const float* a = inputs + block->vector * vector_stride;
+      const float* a = inputs.from(block->bundle, 0).data;
       const float* b = weights + int64_t{block->channel} * kVectors * kLanes;
       lookahead.fetch(block->channels * kTiles * kVectors);
-      if constexpr (kTileStride > kLanes) {
+      if constexpr (kTileStride > kBundleFloats) {
+        const float* next = !kTuning.fetches_just_in_time ? a + kBundleFloats
+                            : block + 1 != last           ? inputs.from(block[1].bundle, 0).data
+                            : repeats > 1                 ? inputs.at(0, kTiles)
+                                                          : next_inputs;
         CSU_UNROLL
-        for (int tile = 0; tile < kTiles; ++tile)
-          __builtin_prefetch(a + tile * kTileStride + kLanes);
+        for (int tile = 0; tile < kTiles; ++tile) __builtin_prefetch(next + tile * kTileStride);
       }
       for (const float* end = a + block->channels; a != end; ++a, b += kVectors * kLanes) {
         __builtin_prefetch(ahead.next, 0, 2);
@@ -110,55 +126,60 @@ __attribute__((noinline)) void multiply_tiles(Products products, const float* in
     for (int v = 0; v < kVectors; ++v) {
       CSU_UNROLL
       for (int tile = 0; tile < kTiles; ++tile) {
-        store(outputs + v * vector_stride + tile * kTileStride,
-              products.result(sums[tile][v], tile, v));
+        store(outputs.at(v, tile), products.result(sums[tile][v], tile, v));
       }
     }
     products = products.from(kTiles);
-    inputs += kTiles * kTileStride, outputs += kTiles * kTileStride;
+    inputs = inputs.from(0, kTiles), outputs = outputs.from(0, kTiles);
   }
 }
 
 // outputs[tile][o] = Σ inputs[tile][i] · weights[i][o], for one panel of `depth` rows. The outputs
 // are laid out as the inputs are.
-template <int kTileStride, class Products>
-void multiply(const Products& products, Stack<kTileStride> inputs, const std::vector<Block>& blocks,
+template <class Tiles, class Products>
+void multiply(const Products& products, Tiles inputs, const std::vector<Block>& blocks,
               const float* weights, int64_t depth, int vectors, float* outputs, int tiles,
               Lookahead& lookahead) {
   with_constant<kPanelVectors>(vectors, [&](auto width) {
     constexpr int kVectors = width, kMost = std::min(kAccumulators / kVectors, 12);
     constexpr int kLeast = Products::kTilesAtLeast, kRowBytes = kVectors * sizeof(Vector);
-    const int whole = tiles / kMost, done = whole * kMost;
+    const int units = ceil_div(tiles, kLeast), count = ceil_div(tiles, kMost);
     WeightsAhead ahead{reinterpret_cast<const char*>(weights) + depth * kRowBytes,
-                       std::min(kRowBytes / (whole + (done < tiles)), 64)};
-    multiply_tiles<kTileStride, kMost, kVectors>(products, inputs.data, blocks, weights, outputs,
-                                                 inputs.vector_stride, ahead, whole, lookahead);
-    if (done == tiles) return;
-    ahead.next += whole * depth * ahead.step;
-    with_constant<kMost / kLeast>(ceil_div(tiles - done, kLeast), [&](auto count) {
-      multiply_tiles<kTileStride, count * kLeast, kVectors>(
-          products.from(done), inputs.at(0, done), blocks, weights, outputs + done * kTileStride,
-          inputs.vector_stride, ahead, 1, lookahead);
-    });
+                       std::min(kRowBytes / count, 64)};
+    int done = 0;
+    const auto take = [&](int size, int repeats) {
+      if (repeats == 0) return;
+      const int end = done + size * kLeast * repeats;
+      const float* next = end < tiles ? inputs.at(0, end) : inputs.at(0, 0, 1);
+      with_constant<kMost / kLeast>(size, [&](auto known) {
+        multiply_tiles<known * kLeast, kVectors>(products.from(done), inputs.from(0, done), blocks,
+                                                 weights, outputs + done * Tiles::kTileStride,
+                                                 ahead, repeats, next, lookahead);
+      });
+      done = end, ahead.next += repeats * depth * ahead.step;
+    };
+    // In blocks of even sizes, since one of a few tiles would leave the multipliers waiting.
+    take(units / count + 1, units % count);
+    take(units / count, count - units % count);
   });
 }
 
-template <class Products, int kTileStride, int kRows, int kVectors>
-__attribute__((noinline)) void correlate_rows(const float* inputs, const float* gradients,
-                                              float* totals, bool adds, int tiles,
-                                              int64_t vector_stride) {
+template <class Products, int kRows, int kVectors, class Tiles>
+__attribute__((noinline)) void correlate_rows(const float* inputs, Tiles gradients, float* totals,
+                                              bool adds, int tiles) {
   constexpr int kFloats = kRows * kVectors * kLanes;
   Vector sums[kRows][kVectors] = {};
-  for (int tile = 0; tile < tiles; ++tile, inputs += kTileStride, gradients += kTileStride) {
-    __builtin_prefetch(inputs + kLanes);
+  for (int tile = 0; tile < tiles; ++tile) {
+    __builtin_prefetch(inputs + kBundleFloats);
     __builtin_prefetch(totals + kFloats + tile * kLineFloats, 1, 3);
 #pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
-        Products::add(sums[row][v], inputs + row, load(gradients + v * vector_stride));
+        Products::add(sums[row][v], inputs + row, load(gradients.at(v, 0)));
       }
     }
+    inputs += Tiles::kTileStride, gradients = gradients.from(0, 1);
   }
   const auto write = [&](auto total) __attribute__((always_inline)) {
 #pragma GCC unroll 24
@@ -171,22 +192,26 @@ __attribute__((noinline)) void correlate_rows(const float* inputs, const float* 
 }
 
 // totals[i][o] = Σ inputs[tile][i] · gradients[tile][o], or with `adds` +=, for one block and one
-// panel. There are kLanes rows of totals, whatever the block's channels.
-template <class Products, int kTileStride>
-void correlate(const float* inputs, int channels, const float* gradients, int vectors,
-               float* totals, bool adds, int tiles, int64_t vector_stride, Lookahead& lookahead) {
+// panel. There are kBundleFloats rows of totals, whatever the block's channels.
+template <class Products, class Tiles>
+void correlate(const float* inputs, int channels, Tiles gradients, int vectors, float* totals,
+               bool adds, int tiles, Lookahead& lookahead) {
   with_constant<kPanelVectors>(vectors, [&](auto width) {
-    constexpr int kVectors = width, kFit = kAccumulators / kVectors;
-    constexpr int kRows = std::min(kLanes, kFit >= 16 ? 16 : kFit >= 8 ? 8 : 4);
+    constexpr int kVectors = width;
+    constexpr int kFit = kAccumulators / kVectors;
+    // Four rows of four vectors are enough to keep the multipliers busy, but not four of two.
+    constexpr int kParts = kVectors == 4 ? kBundleFloats / 4 : (kBundleFloats + kFit - 1) / kFit;
     if (channels <= 4) {
-      return correlate_rows<Products, kTileStride, 4, kVectors>(inputs, gradients, totals, adds,
-                                                                tiles, vector_stride);
+      return correlate_rows<Products, 4, kVectors>(inputs, gradients, totals, adds, tiles);
     }
-    for (int row = 0; row < channels; row += kRows) {
+    for_each_constant<kParts>([&](auto part) {
+      constexpr int kRow = kBundleFloats * part / kParts;
+      constexpr int kRows = kBundleFloats * (part + 1) / kParts - kRow;
+      if (kRow >= channels) return;
       lookahead.fetch(tiles * kRows * kVectors);
-      correlate_rows<Products, kTileStride, kRows, kVectors>(
-          inputs + row, gradients, totals + row * kVectors * kLanes, adds, tiles, vector_stride);
-    }
+      correlate_rows<Products, kRows, kVectors>(inputs + kRow, gradients,
+                                                totals + kRow * kVectors * kLanes, adds, tiles);
+    });
   });
 }
 

@@ -31,7 +31,7 @@ class alignas(64) Lookahead {
       ++row_;
     }
     const float* line = next_;
-    next_ += std::min<int64_t>(end_ - line, products / 24 * kLineFloats);
+    next_ += std::min<int64_t>(end_ - line, products / (24 * kLineFloats / kLanes) * kLineFloats);
     for (const float* stop = next_; line != stop; line += kLineFloats)
       __builtin_prefetch(line, 0, 1);
   }

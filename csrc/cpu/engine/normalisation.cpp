@@ -1,7 +1,7 @@
 // BatchNorm's per-channel coefficients. Applying them is a step of another layer.
 #include <cmath>
 
-#include "cpu/engine/kernel.h"
+#include "cpu/engine/steps.h"
 
 namespace csu::engine {
 namespace {
@@ -21,18 +21,22 @@ class RowMoments : public Kernel {
   void run(const Worker& worker, Range bands) const override {
     const Share share = worker.share(bands, layer.height, 1);
     share.for_each_stretch(share.items, 1, [&](int64_t n, int64_t y, int64_t, int, int64_t) {
-      const Line p = worker.line(layer.sources[0], n, y), q = worker.line(layer.sources[1], n, y);
-      for_each_block_of_vectors<kMostVectors>(layer.channels, [&](int first, auto vectors) {
-        summarise<vectors>(p, q, first, worker.lead, worker.row(*layer.output, n, y));
-      });
+      const auto summarise_all = [&](const auto p, const auto q) {
+        for_each_block_of_vectors<kMostVectors>(layer.channels, [&](int first, auto vectors) {
+          summarise<vectors>(p, q, first, worker.lead, worker.row(*layer.output, n, y));
+        });
+      };
+      const Source &p = layer.sources[0], &q = layer.sources[1];
+      with_rows(worker, summarise_all, RowOf{p, n, y}, RowOf{q, n, y});
     });
   }
 
  private:
   static constexpr int kMostVectors = kRegisters / 8;
 
-  template <int kVectors>
-  void summarise(const Line p, const Line q, int channel, int64_t lead, float* out) const {
+  template <int kVectors, class Row>
+  __attribute__((noinline)) void summarise(const Row p, const Row q, int channel, int64_t lead,
+                                           float* out) const {
     const int64_t width = band_pixels(), pitch = layer.output->pitch();
     // Squares about a typical pixel do not cancel, however large the mean.
     const float *p_centre = p[width / 2] + channel, *q_centre = q[width / 2] + channel;
@@ -41,7 +45,7 @@ class RowMoments : public Kernel {
       const float *ps = p[x] + channel, *qs = q[x] + channel;
 #pragma GCC unroll 4
       for (int v = 0, c = 0; v < kVectors; ++v, c += kLanes) {
-        __builtin_prefetch(qs + c + lead);
+        if (starts_line(c)) __builtin_prefetch(qs + c + lead);
         const Vector a = load(ps + c) - load(p_centre + c), b = load(qs + c) - load(q_centre + c);
         p_sum[v] += a, q_sum[v] += b, products[v] += a * b;
       }

@@ -28,23 +28,14 @@ class MaxPool : public Kernel {
       const auto pool = [&](const auto top, const auto bottom) {
         float* out = worker.row(*layer.output, at.n, at.y) + at.x * pitch;
         for (int64_t x = 2 * at.x, end = x + 2 * at.count; x < end; x += 2, out += pitch) {
-          const float *p = top(x), *q = top(x + 1), *r = bottom(x), *s = bottom(x + 1);
+          const float *p = top[x], *q = top[x + 1], *r = bottom[x], *s = bottom[x + 1];
           for (int64_t c = 0; c < pitch; c += kLanes) {
             const Vector above = larger(load(p + c), load(q + c));
             store(out + c, larger(above, larger(load(r + c), load(s + c))), pitch);
           }
         }
       };
-      const auto even = [&](int64_t y) {
-        return [row = InputRow(worker, source, at.n, y).from(0)](int64_t x) {
-          return row.first + x * row.stride;
-        };
-      };
-      const auto any = [&](int64_t y) {
-        return [row = worker.line(source, at.n, y)](int64_t x) { return row[x]; };
-      };
-      const int64_t y = 2 * at.y;
-      source.evenly_spaced ? pool(even(y), even(y + 1)) : pool(any(y), any(y + 1));
+      with_rows(worker, pool, RowOf{source, at.n, 2 * at.y}, RowOf{source, at.n, 2 * at.y + 1});
       apply_steps(worker, layer, at);
     });
   }

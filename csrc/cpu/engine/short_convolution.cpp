@@ -13,19 +13,20 @@ class ShortConvolution final : public Convolution<Scheme> {
   using Base = Convolution<Scheme>;
   using Base::kPositions, Base::kSide, Base::kTaps, Base::scheme_, Base::depth_, Base::blocks_;
   using typename Base::Batch;
+  using typename Base::Taps;
   using typename Base::Tiles;
   using typename Base::Weights;
-  using Floats = Stack<kPositions * kLanes>;
+  using Floats = Stack<kPositions>;
 
  public:
   explicit ShortConvolution(const Layer& layer)
       : Base(layer),
         chunk_tiles_(std::max<int>(1, kChunkFloats / (Floats::kTileStride * blocks_.size()))) {
-    this->for_each_operand([&](const Source& source, int vector, int channel) {
-      for (int at = 0; at < source.channels; at += 2 * kLanes) {
-        const int channels = std::min(2 * kLanes, source.channels - at);
+    this->for_each_operand([&](const Source& source, int bundle, int channel) {
+      for (int at = 0; at < source.channels; at += 2 * kBundleFloats, bundle += 2) {
+        const int channels = std::min(2 * kBundleFloats, source.channels - at);
         const Block pairs{static_cast<int>(shorts_.size()), pairs_, (channels + 1) / 2};
-        shorts_.push_back({vector + at / kLanes, channel + at, channels});
+        shorts_.push_back({bundle, channel + at, channels});
         pairs_ += pairs.channels;
         for (int position = 0; position < kPositions; ++position) {
           if (!scheme_.vanishes(source, position)) live_[position].push_back(pairs);
@@ -39,14 +40,20 @@ class ShortConvolution final : public Convolution<Scheme> {
   // The scales of a batch, and the factors and floats of a chunk.
   int64_t product_floats() const override {
     return row_floats(this->batch_tiles_) + row_floats(chunk_tiles_) +
-           blocks_.size() * chunk(nullptr).vector_stride;
+           blocks_.size() * chunk(nullptr).bundle_stride;
   }
   static int64_t row_floats(int tiles) {
     return round_up(tiles * kPositions + kLanes, kLineFloats);
   }
   Floats chunk(float* data) const { return Base::template stack<Floats>(data, chunk_tiles_); }
 
-  void pack_weights(const Vector* taps, const Weights to) const override {
+  int rows_at_once() const override { return kSide; }
+
+  void pack_weights(const Taps taps, Range, const Weights to) const override {
+    for (int v = 0; v < taps.vectors; ++v) pack_vector(taps.of(v), to.from(0, v));
+  }
+
+  void pack_vector(const Vector* taps, const Weights to) const {
     Vector factors[kSide][kSide] = {}, largest[kSide][kSide] = {};
     if (this->runs_whole()) {
       estimate(taps, factors, largest);
@@ -131,23 +138,23 @@ class ShortConvolution final : public Convolution<Scheme> {
       for (int done = 0; done < run.count; done += chunk_tiles_) {
         const int count = std::min(chunk_tiles_, run.count - done), tile = first + done;
         scheme_.transform_inputs(worker, {run.n, run.row, run.column + done, count}, floats);
-        find_factors(floats.data, floats.vector_stride, blocks_, count * kPositions, factors,
+        find_factors(floats.data, floats.bundle_stride, blocks_, count * kPositions, factors,
                      scales + tile * kPositions);
         // Tiles of one position have no gaps between them.
         const int together = kPositions == 1 ? count : 1;
         for (size_t v = 0; v < shorts_.size(); ++v) {
           for (int i = 0; i < count; i += together) {
-            shorten(floats.at(0, i), floats.vector_stride, shorts_[v], together * kPositions,
-                    factors + i * kPositions, inputs.at(v, tile + i));
+            shorten(floats.at(0, i), floats.bundle_stride, shorts_[v], together * kPositions,
+                    factors + i * kPositions, inputs.from(v, tile + i).data);
           }
         }
       }
     });
   }
 
-  void make_sums(const Worker& worker, const std::vector<Weights>& panels, Tiles inputs, Tiles sums,
-                 int tiles, const float* scales) const override {
-    Base::for_each_product(panels, sums, [&](int at, Weights weights, float* to) {
+  void make_sums(const Worker& worker, const std::vector<Weights>& panels, Range rows, Tiles inputs,
+                 Tiles sums, int tiles, const float* scales) const override {
+    Base::for_each_product(panels, rows, sums, [&](int at, Weights weights, float* to) {
       multiply(ShortProducts<kPositions>{scales + at, weights.at(0, pairs_)}, inputs.from(0, 0, at),
                live_[at], weights.data, this->weight_rows_, weights.vectors, to, tiles,
                worker.lookahead);
@@ -166,7 +173,7 @@ class ShortConvolution final : public Convolution<Scheme> {
 std::unique_ptr<Kernel> short_convolution_kernel([[maybe_unused]] const Layer& layer) {
 #if defined(__AVX2__)
   if (layer.kind == "convolution" && repays_shortening(layer) && processor_has_short_products()) {
-    return with_best_scheme<ShortConvolution>(layer);
+    return with_best_scheme<ShortConvolution, /*kInFloats=*/false>(layer);
   }
 #endif
   return nullptr;

@@ -36,7 +36,8 @@ CSU_INLINE Vector interleaved(Vector low, Vector high) {
 }
 CSU_INLINE Vector larger_magnitude(Vector a, Vector b) { return _mm512_range_ps(a, b, 0b1011); }
 #else
-inline bool processor_has_short_products() { return true; }
+// Zen and Zen 2 have one multiplier for them, and two for floats.
+inline bool processor_has_short_products() { return !__builtin_cpu_is("amdfam17h"); }
 
 CSU_INLINE void add_pair_products(Integers& sums, Vector inputs, Vector weights) {
   sums += (Integers)_mm256_madd_epi16((__m256i)inputs, (__m256i)weights);
@@ -67,30 +68,32 @@ CSU_INLINE Vector weight_factors(Vector sums, Vector largest) {
   return by_largest < by_length ? by_largest : by_length;
 }
 
-// Up to two vectors of input channels, which become one of 16-bit integers.
+// Up to two bundles of input channels, which become one of 16-bit integers.
 struct ShortBlock {
-  int vector, channel, channels;  // as in a Block
+  int bundle, channel, channels;  // as in a Block
 };
 
 // What each of `count` rows of inputs must be multiplied by, and the inverses. Both need room for
 // a whole number of kLanes rows.
-inline void find_factors(const float* rows, int64_t vector_stride, const std::vector<Block>& blocks,
+inline void find_factors(const float* rows, int64_t bundle_stride, const std::vector<Block>& blocks,
                          int count, float* factors, float* scales) {
   for (int first = 0; first < count; first += kLanes) {
     Vector squares[kLanes] = {};
     for (const Block& block : blocks) {
-      const float* from = rows + block.vector * vector_stride + first * kLanes;
-      const auto add = [&](auto used) __attribute__((always_inline)) {
-        CSU_UNROLL
-        for (int row = 0; row < kLanes; ++row) {
-          const Vector inputs = used(load(from + row * kLanes));
-          squares[row] += inputs * inputs;
+      const float* from = rows + block.bundle * bundle_stride + first * kBundleFloats;
+      for (int left = block.channels; left > 0; left -= kLanes, from += kLanes) {
+        const auto add = [&](auto used) __attribute__((always_inline)) {
+          CSU_UNROLL
+          for (int row = 0; row < kLanes; ++row) {
+            const Vector inputs = used(load(from + row * kBundleFloats));
+            squares[row] += inputs * inputs;
+          }
+        };
+        if (left >= kLanes) {
+          add([](Vector all) { return all; });
+        } else {
+          add([&](Vector all) { return lane_numbers() < left ? all : Vector{}; });
         }
-      };
-      if (block.channels == kLanes) {
-        add([](Vector all) { return all; });
-      } else {
-        add([&](Vector all) { return lane_numbers() < block.channels ? all : Vector{}; });
       }
     }
     store(factors + first, lane_sums(squares));
@@ -104,15 +107,19 @@ inline void find_factors(const float* rows, int64_t vector_stride, const std::ve
 }
 
 // Lanes past the block's channels mean nothing, and meet no weight but zero.
-CSU_INLINE void shorten(const float* rows, int64_t vector_stride, const ShortBlock& block,
+CSU_INLINE void shorten(const float* rows, int64_t bundle_stride, const ShortBlock& block,
                         int count, const float* factors, float* to) {
-  const float* low = rows + block.vector * vector_stride;
-  const float* high = block.channels > kLanes ? low + vector_stride : low;
+  const float* low = rows + block.bundle * bundle_stride;
+  const float* high = block.channels > kBundleFloats ? low + bundle_stride : low;
 #pragma GCC unroll 4
   for (int64_t row = 0; row < count; ++row) {
-    const float factor = factors[row];
-    store(to + row * kLanes,
-          shortened(load(low + row * kLanes) * factor, load(high + row * kLanes) * factor));
+    const auto scaled = [&, factor = factors[row]](int v) {
+      return load((v < kBundle ? low : high) + row * kBundleFloats + v % kBundle * kLanes) * factor;
+    };
+    CSU_UNROLL
+    for (int v = 0; v < kBundle; ++v) {
+      store(to + row * kBundleFloats + v * kLanes, shortened(scaled(2 * v), scaled(2 * v + 1)));
+    }
   }
 }
 

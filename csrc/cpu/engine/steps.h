@@ -21,6 +21,11 @@ struct Strided {
   int64_t stride;
 
   CSU_INLINE Vector operator[](int i) const { return load(first + i * stride); }
+  template <int kCount>
+  CSU_INLINE void fetch(int64_t floats_ahead) const {
+    CSU_UNROLL
+    for (int i = 0; i < kCount; ++i) __builtin_prefetch(first + floats_ahead + i * stride);
+  }
 };
 
 class InputRow {
@@ -43,7 +48,9 @@ class InputRow {
     const float* first = pixels_.first + at.channel;
     if (__builtin_expect(even_ && at.count == kCount, true)) {
       const Strided found{first + at.x * pixels_.stride, at.step * pixels_.stride};
-      if (found.stride != 0) fetch_ahead<kCount>(found.first, found.stride, lead_);
+      if (found.stride != 0 && starts_line(at.channel)) {
+        found.fetch<kCount>(std::max(kCount * found.stride, lead_));
+      }
       return found;
     }
 #pragma GCC unroll 1
@@ -54,19 +61,30 @@ class InputRow {
     return {reinterpret_cast<const float*>(spare), kLanes};
   }
 
-  template <int kCount>
-  static CSU_INLINE void fetch_ahead(const float* first, int64_t stride, int64_t lead) {
-    first += std::max(kCount * stride, lead);
-    CSU_UNROLL
-    for (int i = 0; i < kCount; ++i) __builtin_prefetch(first + i * stride);
-  }
-
  private:
   Line line_;
   Strided pixels_;
   int64_t lead_;
   bool even_;
 };
+
+struct RowOf {
+  const Source& source;
+  int64_t n, y;
+};
+
+// Calls body with each row as an array of pixels, of a quicker kind if all are evenly spaced.
+template <class Body, class... Rows>
+CSU_INLINE void with_rows(const Worker& worker, const Body& body, const Rows... rows) {
+  struct Even {
+    Strided pixels;
+    const float* operator[](int64_t x) const { return pixels.first + x * pixels.stride; }
+  };
+  if ((rows.source.evenly_spaced && ...)) {
+    return body(Even{InputRow(worker, rows.source, rows.n, rows.y).from(0)}...);
+  }
+  body(worker.line(rows.source, rows.n, rows.y)...);
+}
 
 // The steps that need an exponential, which are too long to unroll.
 void apply_slow_step(StepKind kind, Vector* values, Strided operand, int count);
@@ -83,10 +101,14 @@ class OutputRow {
   // Takes `values` through the steps, and stores the first at.count of them.
   template <int kCount>
   CSU_INLINE void finish(Vector (&values)[kCount], const Pixels& at) const {
+    finish(values, at, std::max(kCount * at.step * pitch_, lead_));
+  }
+  template <int kCount>
+  CSU_INLINE void finish(Vector (&values)[kCount], const Pixels& at, int64_t floats_ahead) const {
     for (const Aimed* step = steps_; step != steps_ + count_; ++step) apply(*step, values, at);
     float* out = row_ + at.x * pitch_ + at.channel;
     const int64_t stride = at.step * pitch_;
-    InputRow::fetch_ahead<kCount>(out, stride, lead_);
+    if (starts_line(at.channel)) Strided{out, stride}.fetch<kCount>(floats_ahead);
     if (__builtin_expect(at.count == kCount && pitch_ >= kLanes, true)) {
       CSU_UNROLL
       for (int i = 0; i < kCount; ++i) store(out + i * stride, values[i]);

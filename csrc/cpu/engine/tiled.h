@@ -10,11 +10,10 @@
 
 namespace csu::engine {
 
-// A multiple of every block of registers, and enough to repay a pass over the weights.
-constexpr int kBatchTiles = 48;
 // Of a layer that goes by outputs: its widest panel, its fewest weights at each tap, and the most
 // floats that its transformed inputs may take.
-constexpr int kOwnPanelVectors = 2;
+constexpr int kOwnPanelVectors = std::max(2, kBundle),
+              kOwnPanelBundles = kOwnPanelVectors / kBundle;
 constexpr int64_t kWideWeights = 96 * 96, kMostInputs = 1 << 20;
 
 // Workers share out the tiles, or else the outputs: where a layer has more weights than inputs,
@@ -39,11 +38,11 @@ class Tiled : public Kernel {
       : Kernel(layer),
         scheme_(layer),
         output_vectors_(vectors_for(layer.channels)),
+        output_bundles_(bundles_for(layer.channels)),
         panels_(split_into_panels(output_vectors_)) {
-    for_each_operand([&](const Source& source, int vector, int channel) {
-      for (int at = 0; at < source.channels; at += kLanes) {
-        blocks_.push_back(
-            {vector + at / kLanes, channel + at, std::min(kLanes, source.channels - at)});
+    for_each_operand([&](const Source& source, int bundle, int channel) {
+      for (int at = 0; at < source.channels; at += kBundleFloats) {
+        blocks_.push_back({bundle++, channel + at, std::min(kBundleFloats, source.channels - at)});
         for (int position = 0; position < kPositions; ++position) {
           if (!scheme_.vanishes(source, position)) live_[position].push_back(blocks_.back());
         }
@@ -54,28 +53,28 @@ class Tiled : public Kernel {
     const int64_t tiles = all_tiles().items.size();
     by_outputs_ = depth_ * int64_t{layer.channels} >= kWideWeights &&
                   pixels <= int64_t{pixels_each} * layer.channels &&
-                  (output_vectors_ >= 2 * layer.workers || tiles <= 2 * layer.workers) &&
+                  (output_bundles_ >= 2 * layer.workers || tiles <= 2 * layer.workers) &&
                   tiles * kPositions * depth_ <= kMostInputs;
     batch_tiles_ = by_outputs_ ? round_up(tiles, 4) : batch_tiles;
   }
 
-  // Calls body(source, its first vector in a stack, its first row of the weights).
+  // Calls body(source, its first bundle in a stack, its first row of the weights).
   template <class Body>
   void for_each_operand(const Body& body) const {
-    for (int tap = 0, vector = 0, channel = 0; tap < scheme_.taps_as_channels(); ++tap) {
+    for (int tap = 0, bundle = 0, channel = 0; tap < scheme_.taps_as_channels(); ++tap) {
       for (const Source& source : Operands(layer)) {
-        body(source, vector, channel);
-        vector += vectors_for(source.channels);
+        body(source, bundle, channel);
+        bundle += bundles_for(source.channels);
         channel += source.channels;
       }
     }
   }
 
-  // There is room for whole groups of kLanes rows. An odd number of cache lines between vectors
+  // There is room for whole groups of kLanes rows. An odd number of cache lines between bundles
   // spreads them over the cache's sets.
   template <class Stack = Tiles>
   static Stack stack(float* data, int tiles) {
-    const int64_t floats = tiles * Stack::kTileStride + kLanes * kLanes;
+    const int64_t floats = tiles * Stack::kTileStride + kLanes * kBundleFloats;
     return {data, (ceil_div(floats, kLineFloats) | 1) * kLineFloats};
   }
 
@@ -101,12 +100,13 @@ class Tiled : public Kernel {
     const int rows = scheme_.tile_rows_per_band();
     const Share share = worker.share({bands.begin * rows, bands.end * rows},
                                      bands_per_sample() * rows, scheme_.tile_columns());
-    for (int64_t at = share.items.begin; at < share.items.end;) {
-      // A few stragglers would cost a whole pass over the weights, so the last two batches even
-      // out.
-      const int64_t left = share.items.end - at;
-      const bool straggles = left > batch_tiles_ && left < batch_tiles_ * 3 / 2;
-      const int64_t size = straggles ? batch_tiles_ / 2 : std::min<int64_t>(left, batch_tiles_);
+    // Of even sizes, since a few stragglers would cost a whole pass over the weights, and as far as
+    // may be in whole blocks of registers.
+    int64_t left = ceil_div(share.items.size(), batch_tiles_);
+    for (int64_t at = share.items.begin; at < share.items.end; --left) {
+      const int64_t rest = share.items.end - at;
+      const int64_t size =
+          std::min({rest, round_up(ceil_div(rest, left), 6), int64_t{batch_tiles_}});
       body(Batch{share, {at, at + size}});
       at += size;
     }
@@ -119,7 +119,8 @@ class Tiled : public Kernel {
   }
   // By outputs.
   Range own_vectors(const Worker& worker) const {
-    return Range{0, output_vectors_}.part(worker.index, worker.count);
+    const Range bundles = Range{0, output_bundles_}.part(worker.index, worker.count);
+    return {bundles.begin * kBundle, std::min<int64_t>(bundles.end * kBundle, output_vectors_)};
   }
   // Narrow panels keep their weights in L2.
   std::vector<Panel> own_panels(const Worker& worker, int widest = kOwnPanelVectors) const {
@@ -136,7 +137,7 @@ class Tiled : public Kernel {
   }
 
   const Scheme scheme_;
-  const int output_vectors_;
+  const int output_vectors_, output_bundles_;
   const std::vector<Panel> panels_;
   int depth_ = 0, batch_tiles_;
   bool by_outputs_;
@@ -156,19 +157,24 @@ inline bool suits_winograd(const Layer& layer) {
 }
 
 // By shape alone, never by timing, so that seeded runs repeat. Larger tiles take fewer products
-// but more weights, and fetching a weight costs about as much as using it on 10 tiles.
-template <template <class> class Pass>
+// but more weights. The largest amplify rounding too much for any products but float32 ones.
+template <template <class> class Pass, bool kInFloats = true>
 std::unique_ptr<Kernel> with_best_scheme(const Layer& layer) {
   if (suits_winograd(layer)) {
     const auto cost = [&](int side, double overhead) {
       const auto [down, across] = layer.dilation;
       const int64_t tiles = ceil_div(layer.height, side * down) * down *
                             ceil_div(layer.width, side * across) * across * layer.samples;
-      return (side + 2) * (side + 2) * (tiles * overhead + 10);
+      return (side + 2) * (side + 2) * (tiles * overhead + kTuning.tiles_per_weight);
     };
     // Only Winograd's scheme reads addends.
     const double direct = layer.addends.empty() ? cost(1, 0.8) : HUGE_VAL;
     const double four = cost(4, 1), six = cost(6, 1.05);
+    if constexpr (kInFloats && kTuning.has_largest_tiles) {
+      if (layer.mixed && cost(8, 1.12) < std::min({direct, four, six})) {
+        return std::make_unique<Pass<Winograd<8>>>(layer);
+      }
+    }
     if (six < std::min(four, direct)) return std::make_unique<Pass<Winograd<6>>>(layer);
     if (four < direct) return std::make_unique<Pass<Winograd<4>>>(layer);
   }

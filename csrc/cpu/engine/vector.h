@@ -18,6 +18,10 @@ constexpr int kLanes = 4, kRegisters = 16;
 #endif
 
 constexpr int kLineFloats = 16;  // in a cache line
+// Of the first channel of a vector. The others in its line need no fetching of their own.
+constexpr bool starts_line(uint64_t channel) {
+  return kLanes == kLineFloats || channel % kLineFloats == 0;
+}
 
 using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 using UnalignedVector = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(4)));

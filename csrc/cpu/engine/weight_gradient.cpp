@@ -28,7 +28,7 @@ template <class Scheme>
 class WeightGradient : public Tiled<Scheme> {
   using Base = Tiled<Scheme>;
   using Base::kPositions, Base::kTaps, Base::layer, Base::scheme_, Base::blocks_,
-      Base::output_vectors_, Base::by_outputs_, Base::filter_floats;
+      Base::output_vectors_, Base::output_bundles_, Base::by_outputs_, Base::filter_floats;
   using typename Base::Batch;
   using typename Base::Tiles;
 
@@ -39,7 +39,7 @@ class WeightGradient : public Tiled<Scheme> {
         piecemeal_(by_outputs_ ||
                    int64_t{kPositions} * this->depth_ * layer.channels > kMostTotals),
         position_floats_((piecemeal_ ? kPanelVectors : blocks_.size() * output_vectors_) * kLanes *
-                             kLanes +
+                             kBundleFloats +
                          kLineFloats) {}
 
   bool runs_whole() const override { return piecemeal_; }
@@ -51,7 +51,7 @@ class WeightGradient : public Tiled<Scheme> {
     return !piecemeal_ * workers * partial_floats(output_vectors_);
   }
   int64_t scratch_floats() const override {
-    return total_floats() + (blocks_.size() + output_vectors_) * stack(nullptr).vector_stride +
+    return total_floats() + (blocks_.size() + output_bundles_) * stack(nullptr).bundle_stride +
            partial_floats(kOwnPanelVectors);
   }
 
@@ -71,8 +71,8 @@ class WeightGradient : public Tiled<Scheme> {
       transform(worker, batch, {0, output_vectors_}, tiles,
                 sums + output_vectors_ * filter_floats());
       for (const Panel& panel : this->panels_) {
-        const Factors factors{tiles, tiles.from(blocks_.size() + panel.first, 0), batch.tiles(),
-                              worker.lookahead};
+        const Factors factors{tiles, tiles.from(blocks_.size() + panel.first / kBundle, 0),
+                              batch.tiles(), worker.lookahead};
         if (piecemeal_) {
           add_piecemeal(factors, panel, totals, sums + panel.first * filter_floats(), true);
           continue;
@@ -113,7 +113,7 @@ class WeightGradient : public Tiled<Scheme> {
   // Each batch costs a pass over the totals, but a short one stays in L2 with them if they are few.
   static int batch_tiles(const Layer& layer) {
     const bool few = kPositions > 1 && input_channels(layer) * layer.channels <= 32 * 32;
-    return kBatchTiles * (1 + pairs_tiles(layer)) / (1 + few);
+    return kTuning.gradient_batch_tiles * (1 + pairs_tiles(layer)) / (1 + few);
   }
 
   // No other worker adds to these outputs, so they go straight to the tensors.
@@ -130,7 +130,7 @@ class WeightGradient : public Tiled<Scheme> {
     write_biases(worker, own, biases);
     if (!worker.tensor(layer.tensors[0]).given()) return;
     for (const Panel& panel : this->own_panels(worker)) {
-      const Tiles gradients = tiles.from(blocks_.size() + panel.first - own.begin, 0);
+      const Tiles gradients = tiles.from(blocks_.size() + (panel.first - own.begin) / kBundle, 0);
       add_piecemeal({tiles, gradients, batch.tiles(), worker.lookahead}, panel, totals, sums,
                     false);
       for (int v = 0; v < panel.vectors; ++v) {
@@ -188,10 +188,10 @@ class WeightGradient : public Tiled<Scheme> {
   void add(const Factors& factors, int position, const Panel& panel, const Block& block,
            float* totals, bool adds) const {
     const auto with = [&](auto products, int count) {
-      correlate<decltype(products), Tiles::kTileStride>(
-          factors.inputs.at(block.vector, 0, position), block.channels,
-          factors.gradients.at(0, 0, position), panel.vectors, totals + position * position_floats_,
-          adds, count, factors.inputs.vector_stride, factors.lookahead);
+      correlate<decltype(products)>(factors.inputs.from(block.bundle, 0, position).data,
+                                    block.channels, factors.gradients.from(0, 0, position),
+                                    panel.vectors, totals + position * position_floats_, adds,
+                                    count, factors.lookahead);
     };
 #if defined(__AVX512F__)
     if (paired_) return with(BrainFloatProducts{}, (factors.tiles + 1) / 2);
@@ -215,7 +215,7 @@ class WeightGradient : public Tiled<Scheme> {
     const int64_t stride = position_floats_, vector_floats = filter_floats();
     for (int at = 0; at < kPositions; ++at) {
       if (!is_live(block, at))
-        std::fill_n(totals + at * stride, kLanes * panel.vectors * kLanes, 0.f);
+        std::fill_n(totals + at * stride, kBundleFloats * panel.vectors * kLanes, 0.f);
     }
     for (int lane = 0; lane < block.channels; ++lane) {
       for (int v = 0; v < panel.vectors; ++v, totals += kLanes) {
@@ -232,7 +232,7 @@ class WeightGradient : public Tiled<Scheme> {
 
   bool is_live(const Block& block, int position) const {
     const std::vector<Block>& live = this->live_[position];
-    const auto before = [](const Block& a, const Block& b) { return a.vector < b.vector; };
+    const auto before = [](const Block& a, const Block& b) { return a.bundle < b.bundle; };
     return live.size() == blocks_.size() ||
            std::binary_search(live.begin(), live.end(), block, before);
   }
@@ -241,7 +241,7 @@ class WeightGradient : public Tiled<Scheme> {
   int64_t total_floats() const { return round_up(kPositions * position_floats_, kLineFloats); }
   // Among the totals of a position, which are then [input][output].
   int64_t place_of(const Panel& panel, const Block& block) const {
-    return (blocks_.size() * panel.first + block.vector * panel.vectors) * kLanes * kLanes;
+    return (blocks_.size() * panel.first + block.bundle * panel.vectors) * kBundleFloats * kLanes;
   }
   // The weights of some vectors, and then all the biases.
   int64_t partial_floats(int vectors) const {

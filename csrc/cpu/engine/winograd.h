@@ -1,5 +1,5 @@
-// 3×3 convolution on tiles of 4×4 or 6×6 pixels, with 2.25 or 1.78 products a pixel in place of 9.
-// A dilated kernel takes its tiles from each phase in turn.
+// 3×3 convolution on tiles of 4×4, 6×6 or 8×8 pixels, with 2.25, 1.78 or 1.56 products a pixel in
+// place of 9. A dilated kernel takes its tiles from each phase in turn.
 #pragma once
 
 #include "cpu/engine/scheme.h"
@@ -15,7 +15,7 @@ class Winograd {
   static constexpr int kSide = Rules::kSide, kPositions = kSide * kSide, kTaps = 9;
   static constexpr int kSumPosition = kSide + 1;  // the point 1 on both axes: a tile's plain sum
   // One spare position, for the first sums, which also spreads tiles over the cache's sets.
-  using Tiles = Stack<(kPositions + 1) * kLanes>;
+  using Tiles = Stack<kPositions + 1>;
 
   explicit Winograd(const Layer& layer) : layer_(layer) {}
 
@@ -46,7 +46,7 @@ class Winograd {
         transform<kSide, Rules::input>({0, vectors}, run, stack, window,
                                        Window<kSide>(*this, worker, layer_.addends[0], run));
       }
-      stack = stack.from(vectors, 0);
+      stack = stack.from(bundles_for(source.channels), 0);
     }
   }
 
@@ -65,6 +65,7 @@ class Winograd {
     OutputRow rows[kTile];
     const Worker shared = worker.with_lead(worker.lead / 4);
     for (int i = 0; i < height; ++i) rows[i].aim(shared, layer_, run.n, top + i * down);
+    const int64_t next_tile = kTile * across * layer_.output->pitch();
 
     for (int tile = 0; tile < run.count; ++tile) {
       const int64_t left = origin(run.column + tile, across);
@@ -72,7 +73,8 @@ class Winograd {
       for (int64_t v = vectors.begin; v < vectors.end; ++v) {
         const Vector bias = load(biases + v * kLanes);
         write_tile(stack.at(v - vectors.begin, tile), bias, rows, height,
-                   {left, across, v * kLanes, width});
+                   {left, across, v * kLanes, width},
+                   distance_to_fetch(vectors, v, next_tile, shared.lead));
       }
     }
   }
@@ -89,7 +91,7 @@ class Winograd {
     }
     Rules::weight(line, positions);
   }
-  static constexpr float weight_scale(int row, int column) {
+  static CSU_INLINE float weight_scale(int row, int column) {
     return Rules::weight_scale(row) * Rules::weight_scale(column);
   }
   static constexpr float weight_gain(int row, int column) {
@@ -119,6 +121,13 @@ class Winograd {
     const int64_t inside = dilation == 1 ? length - first : ceil_div(length - first, dilation);
     return static_cast<int>(clamp<int64_t>(inside, 0, kTile));
   }
+  // From vector v of a tile's pixel, in floats.
+  static CSU_INLINE int64_t distance_to_fetch(Range vectors, int64_t v, int64_t next_tile,
+                                              int64_t lead) {
+    if (!kTuning.fetches_just_in_time) return std::max(next_tile, lead);
+    const bool last_line = (vectors.end - v) * kLanes <= kLineFloats;
+    return last_line ? next_tile - (v - vectors.begin) * kLanes : kLineFloats;
+  }
   static bool comes_in_pairs(const IndexMap& map) {
     for (size_t i = 1; i < map.size(); i += 2) {
       // A lone last entry is paired with the zero beyond it.
@@ -128,23 +137,23 @@ class Winograd {
   }
 
   static CSU_INLINE void write_tile(const float* sums, Vector bias, const OutputRow* rows,
-                                    int height, const Pixels& at) {
+                                    int height, const Pixels& at, int64_t ahead) {
     Vector half[kTile][kSide], line[kSide], result[kTile];
 #pragma GCC unroll 1
     for (int j = 0; j < kSide; ++j) {
-#pragma GCC unroll 8
-      for (int i = 0; i < kSide; ++i) line[i] = load(sums + (i * kSide + j) * kLanes);
+      CSU_UNROLL
+      for (int i = 0; i < kSide; ++i) line[i] = load(sums + (i * kSide + j) * kBundleFloats);
       Rules::output(line, result);
-#pragma GCC unroll 6
+      CSU_UNROLL
       for (int i = 0; i < kTile; ++i) half[i][j] = result[i];
     }
 #pragma GCC unroll 1
     for (int i = 0; i < height; ++i) {
-#pragma GCC unroll 8
+      CSU_UNROLL
       for (int j = 0; j < kSide; ++j) line[j] = half[i][j];
       line[1] += bias;  // the point 1 counts once in every output
       Rules::output(line, result);
-      rows[i].finish(result, at);
+      rows[i].finish(result, at, ahead);
     }
   }
 
@@ -158,7 +167,7 @@ class Winograd {
           width_(source.columns.size()),
           pitch_(source.value->pitch()),
           across_(scheme.layer_.dilation[1]),
-          ahead_(std::max(kTile * across_ * pitch_, worker.lead / 8)) {
+          lead_(worker.lead / 8) {
       const int down = scheme.layer_.dilation[0];
       const int64_t height = source.rows.size();
       for (int64_t i = 0, y = origin(run.row, down); i < kFrom; ++i, y += down) {
@@ -172,19 +181,22 @@ class Winograd {
       }
     }
     template <bool kAdds>
-    CSU_INLINE void read(int column, int64_t vector, Vector (&line)[kFrom]) const {
+    CSU_INLINE void read(int column, Range vectors, int64_t v, Vector (&line)[kFrom]) const {
       if (__builtin_expect(offsets_[column] < 0, false)) return;
-      const int64_t at = offsets_[column] + vector * kLanes;
+      const int64_t at = offsets_[column] + v * kLanes;
       CSU_UNROLL
       for (int i = 0; i < kFrom; ++i) {
         line[i] = kAdds ? line[i] + load(rows_[i] + at) : load(rows_[i] + at);
-        __builtin_prefetch(rows_[i] + at + ahead_);
       }
+      if (!starts_line(v * kLanes)) return;
+      const int64_t ahead = at + distance_to_fetch(vectors, v, kTile * across_ * pitch_, lead_);
+      CSU_UNROLL
+      for (int i = 0; i < kFrom; ++i) __builtin_prefetch(rows_[i] + ahead);
     }
 
    private:
     const int32_t* columns_;
-    int64_t width_, pitch_, across_, ahead_, offsets_[kFrom];
+    int64_t width_, pitch_, across_, lead_, offsets_[kFrom];
     const float* rows_[kFrom];
   };
 
@@ -199,7 +211,8 @@ class Winograd {
 #pragma GCC unroll 1
         for (int j = 0; j < kFrom; ++j) {
           Vector line[kFrom] = {};
-          window.template read<false>(j, v, line), (addends.template read<true>(j, v, line), ...);
+          window.template read<false>(j, vectors, v, line),
+              (addends.template read<true>(j, vectors, v, line), ...);
           rule(line, half[j]);
         }
 #pragma GCC unroll 1
