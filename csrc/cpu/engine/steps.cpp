@@ -46,6 +46,8 @@ void OutputRow::aim(const Worker& worker, const Layer& layer, int64_t n, int64_t
     InputRow* operand = aimed.operands;
     if (step.operands.empty()) *operand = Strided{worker.zeros, 0};
     for (const Source& source : step.operands) *operand++ = {worker, source, n, y};
+    aimed.scales_channels = step.kind == StepKind::kMultiplyAdd &&
+                            aimed.operands[0].has_spacing(0) && aimed.operands[1].has_spacing(0);
   }
 }
 

@@ -40,6 +40,7 @@ class InputRow {
   InputRow(Strided pixels) : line_{}, pixels_(pixels), lead_(0), even_(true) {}
 
   bool has_spacing(int64_t floats) const { return even_ && pixels_.stride == floats; }
+  CSU_INLINE Vector first_pixel(int64_t channel) const { return load(pixels_.first + channel); }
   Strided from(int64_t x) const { return {pixels_.first + x * pixels_.stride, pixels_.stride}; }
 
   // Has kCount entries, of which the last may repeat. They are copied to `spare` if need be.
@@ -145,6 +146,7 @@ class OutputRow {
     StepKind kind;
     float alpha, beta;
     int operand_count;
+    bool scales_channels;  // a product and a sum, whose operands are the same at every pixel
     InputRow operands[2];
   };
 
@@ -166,6 +168,10 @@ class OutputRow {
       } else {
         each([=](Vector v, int) { return v < 0.f ? v * alpha : v; });
       }
+    } else if (step.scales_channels) {
+      const Vector scale = step.operands[0].first_pixel(at.channel),
+                   shift = step.operands[1].first_pixel(at.channel);
+      each([=](Vector v, int) { return v * scale + shift; });
     } else if (step.kind == StepKind::kLinear) {
       each([=](Vector v, int) { return v * alpha + beta; });
     } else {
