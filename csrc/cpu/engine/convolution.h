@@ -54,7 +54,7 @@ class Convolution : public Tiled<Scheme> {
   }
 
   void run(const Worker& worker, Range bands) const override {
-    const Tiles stack = Base::stack(worker.scratch(worker.index), this->batch_tiles_);
+    const Tiles stack = Tiles::of(worker.scratch(worker.index), this->batch_tiles_);
     float *biases = stack.data + stack_floats(), *room = biases + padded(layer.channels);
     read_biases(worker, layer, biases);
     if (by_outputs_) return run_own_outputs(worker, stack, biases, room);
@@ -220,7 +220,7 @@ class Convolution : public Tiled<Scheme> {
     const int bundles = by_outputs_      ? inputs + kOwnPanelBundles
                         : kPositions > 1 ? std::max(inputs, output_bundles_)
                                          : inputs + output_bundles_;
-    return bundles * Base::stack(nullptr, this->batch_tiles_).bundle_stride;
+    return bundles * Tiles::of(nullptr, this->batch_tiles_).bundle_stride;
   }
 
   bool stale_ = true;

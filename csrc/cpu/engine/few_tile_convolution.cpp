@@ -20,7 +20,7 @@ class FewTileConvolution final : public Tiled<Scheme> {
   }
 
   void run(const Worker& worker, Range) const override {
-    const Tiles sums = stack(worker.scratch(worker.index), kFewTiles), inputs = sums.from(1, 0);
+    const Tiles sums = Tiles::of(worker.scratch(worker.index), kFewTiles), inputs = sums.from(1, 0);
     float* biases = sums.data + stack_floats();
     Vector* taps = reinterpret_cast<Vector*>(biases + padded(layer.channels));
     read_biases(worker, layer, biases);
@@ -44,7 +44,7 @@ class FewTileConvolution final : public Tiled<Scheme> {
 
  private:
   int64_t stack_floats() const {
-    return (1 + blocks_.size()) * stack(nullptr, kFewTiles).bundle_stride;
+    return (1 + blocks_.size()) * Tiles::of(nullptr, kFewTiles).bundle_stride;
   }
 
   // Some of one row's positions. It fetches a share of the `next` vector's weights meanwhile.

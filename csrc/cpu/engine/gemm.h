@@ -21,20 +21,33 @@ constexpr int kBundleFloats = kBundle * kLanes;
 
 inline int bundles_for(int64_t channels) { return ceil_div(channels, kBundleFloats); }
 
-// Transformed tiles, laid out [bundle of channels][tile][position][channel].
-template <int kPositions>
+// Transformed tiles, laid out [bundle of channels][tile][position][channel]. With kRow, each row of
+// so many positions lies apart instead, so that one position of many tiles takes few pages.
+template <int kPositions, int kRow = 0>
 struct Stack {
-  static constexpr int kTileStride = kPositions * kBundleFloats;
+  static constexpr int kTileStride = (kRow ? kRow | 1 : kPositions) * kBundleFloats;
 
   float* data;
-  int64_t bundle_stride;
+  int64_t bundle_stride, row_stride;
 
-  CSU_INLINE float* at(unsigned vector, int tile, int position = 0) const {
-    return data + vector / kBundle * bundle_stride + vector % kBundle * kLanes +
-           tile * kTileStride + position * kBundleFloats;
+  // There is room for whole groups of kLanes tiles. An odd number of cache lines between rows, and
+  // between bundles, spreads them over the cache's sets.
+  static Stack of(float* data, int tiles) {
+    const auto spread = [](int64_t floats) {
+      return (ceil_div(floats, kLineFloats) | 1) * kLineFloats;
+    };
+    const int64_t row = spread(tiles * kTileStride + kLanes * kBundleFloats);
+    return {data, kRow ? spread(row * kRow) : row, row};
+  }
+
+  CSU_INLINE float* at(unsigned vector, int tile, unsigned position = 0) const {
+    float* found =
+        data + vector / kBundle * bundle_stride + vector % kBundle * kLanes + tile * kTileStride;
+    if constexpr (kRow > 0) found += position / kRow * row_stride, position %= kRow;
+    return found + position * kBundleFloats;
   }
   Stack from(int bundle, int tile, int position = 0) const {
-    return {at(bundle * kBundle, tile, position), bundle_stride};
+    return {at(bundle * kBundle, tile, position), bundle_stride, row_stride};
   }
   // Transforms write through this, so that they can fill other kinds of stack too.
   template <int kCount>
@@ -95,7 +108,8 @@ __attribute__((noinline)) void multiply_tiles(Products products, Tiles inputs,
                                               Lookahead& lookahead) {
   constexpr int kTileStride = Tiles::kTileStride;
   const Block *const first = blocks.data(), *const last = first + blocks.size();
-  Tiles outputs{to, inputs.bundle_stride};
+  Tiles outputs = inputs;
+  outputs.data = to;
   for (; repeats > 0; --repeats) {
     typename Products::Sum sums[kTiles][kVectors] = {};
     for (const Block* block = first; block != last; ++block) {
@@ -166,12 +180,13 @@ void multiply(const Products& products, Tiles inputs, const std::vector<Block>& 
 
 template <class Products, int kRows, int kVectors, class Tiles>
 __attribute__((noinline)) void correlate_rows(const float* inputs, Tiles gradients, float* totals,
-                                              bool adds, int tiles) {
+                                              bool adds, int tiles, int64_t ahead) {
   constexpr int kFloats = kRows * kVectors * kLanes;
   Vector sums[kRows][kVectors] = {};
   for (int tile = 0; tile < tiles; ++tile) {
-    __builtin_prefetch(inputs + kBundleFloats);
-    __builtin_prefetch(totals + kFloats + tile * kLineFloats, 1, 3);
+    __builtin_prefetch(inputs + ahead);
+    if (!kTuning.fetches_just_in_time)
+      __builtin_prefetch(totals + kFloats + tile * kLineFloats, 1, 3);
 #pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
@@ -202,15 +217,18 @@ void correlate(const float* inputs, int channels, Tiles gradients, int vectors, 
     // Four rows of four vectors are enough to keep the multipliers busy, but not four of two.
     constexpr int kParts = kVectors == 4 ? kBundleFloats / 4 : (kBundleFloats + kFit - 1) / kFit;
     if (channels <= 4) {
-      return correlate_rows<Products, 4, kVectors>(inputs, gradients, totals, adds, tiles);
+      return correlate_rows<Products, 4, kVectors>(inputs, gradients, totals, adds, tiles,
+                                                   kBundleFloats);
     }
     for_each_constant<kParts>([&](auto part) {
       constexpr int kRow = kBundleFloats * part / kParts;
       constexpr int kRows = kBundleFloats * (part + 1) / kParts - kRow;
       if (kRow >= channels) return;
       lookahead.fetch(tiles * kRows * kVectors);
-      correlate_rows<Products, kRows, kVectors>(inputs + kRow, gradients,
-                                                totals + kRow * kVectors * kLanes, adds, tiles);
+      correlate_rows<Products, kRows, kVectors>(
+          inputs + kRow, gradients, totals + kRow * kVectors * kLanes, adds, tiles,
+          (kTuning.fetches_just_in_time && part == 1 ? gradients.data - inputs : 0) +
+              kBundleFloats - kRow);
     });
   });
 }

@@ -45,7 +45,7 @@ class ShortConvolution final : public Convolution<Scheme> {
   static int64_t row_floats(int tiles) {
     return round_up(tiles * kPositions + kLanes, kLineFloats);
   }
-  Floats chunk(float* data) const { return Base::template stack<Floats>(data, chunk_tiles_); }
+  Floats chunk(float* data) const { return Floats::of(data, chunk_tiles_); }
 
   int rows_at_once() const override { return kSide; }
 

@@ -70,14 +70,6 @@ class Tiled : public Kernel {
     }
   }
 
-  // There is room for whole groups of kLanes rows. An odd number of cache lines between bundles
-  // spreads them over the cache's sets.
-  template <class Stack = Tiles>
-  static Stack stack(float* data, int tiles) {
-    const int64_t floats = tiles * Stack::kTileStride + kLanes * kBundleFloats;
-    return {data, (ceil_div(floats, kLineFloats) | 1) * kLineFloats};
-  }
-
   // Some of a worker's tiles.
   struct Batch {
     const Share& share;

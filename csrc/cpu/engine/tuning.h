@@ -7,9 +7,8 @@
 namespace csu::engine {
 
 struct Tuning {
-  // Tiles at a time, of a convolution and of a weight gradient: enough to repay a pass over the
-  // weights, or over their totals.
-  int batch_tiles, gradient_batch_tiles;
+  // Tiles at a time: a multiple of every block of registers, that repays a pass over the weights.
+  int batch_tiles;
   // Fetching or making a weight costs about as much as using it on so many tiles.
   int tiles_per_weight;
   // A convolution may go by outputs if it has at most so many pixels for each.
@@ -22,9 +21,13 @@ struct Tuning {
   // Whether to fetch only the very next lines that a loop needs. Further ahead, they would push
   // others out of a small L1.
   bool fetches_just_in_time;
+  // Whether a weight gradient's stacks keep their rows of positions apart.
+  bool has_rows_apart;
+  // Whether a weight gradient never keeps its totals from batch to batch, for want of room in L2.
+  bool restores_each_batch;
 };
 
-constexpr Tuning kTuning =
-    kLanes == 16 ? Tuning{48, 48, 10, 2, 0, false, false} : Tuning{66, 32, 4, 8, 128, true, true};
+constexpr Tuning kTuning = kLanes == 16 ? Tuning{48, 10, 2, 0, false, false, false, false}
+                                        : Tuning{66, 4, 8, 128, true, true, true, true};
 
 }  // namespace csu::engine

@@ -30,25 +30,26 @@ class WeightGradient : public Tiled<Scheme> {
   using Base::kPositions, Base::kTaps, Base::layer, Base::scheme_, Base::blocks_,
       Base::output_vectors_, Base::output_bundles_, Base::by_outputs_, Base::filter_floats;
   using typename Base::Batch;
-  using typename Base::Tiles;
+  using Tiles = std::conditional_t<kTuning.has_rows_apart, Stack<kPositions, Scheme::kSide>,
+                                   typename Base::Tiles>;
 
  public:
   explicit WeightGradient(const Layer& layer)
       : Base(layer, batch_tiles(layer), /*pixels_each=*/8),
         paired_(pairs_tiles(layer)),
-        piecemeal_(by_outputs_ ||
-                   int64_t{kPositions} * this->depth_ * layer.channels > kMostTotals),
+        wide_(by_outputs_ || int64_t{kPositions} * this->depth_ * layer.channels > kMostTotals),
+        piecemeal_(wide_ || kTuning.restores_each_batch),
         position_floats_((piecemeal_ ? kPanelVectors : blocks_.size() * output_vectors_) * kLanes *
                              kBundleFloats +
                          kLineFloats) {}
 
-  bool runs_whole() const override { return piecemeal_; }
+  bool runs_whole() const override { return wide_; }
   // A wide layer's partial sums are added up at once, so that all such layers can share a buffer.
   int64_t staged_floats(int workers) const override {
-    return (piecemeal_ && !by_outputs_) * workers * partial_floats(output_vectors_);
+    return (wide_ && !by_outputs_) * workers * partial_floats(output_vectors_);
   }
   int64_t kept_floats(int workers) const override {
-    return !piecemeal_ * workers * partial_floats(output_vectors_);
+    return !wide_ * workers * partial_floats(output_vectors_);
   }
   int64_t scratch_floats() const override {
     return total_floats() + (blocks_.size() + output_bundles_) * stack(nullptr).bundle_stride +
@@ -56,7 +57,7 @@ class WeightGradient : public Tiled<Scheme> {
   }
 
   void prepare(const Worker& worker) const override {
-    if (!piecemeal_) stage(worker);
+    if (!wide_) stage(worker);
   }
   void stage(const Worker& worker) const override {
     std::fill_n(partial(worker, worker.index), partial_floats(output_vectors_), 0.f);
@@ -96,7 +97,7 @@ class WeightGradient : public Tiled<Scheme> {
 
   void unstage(const Worker& worker) const override { add_up_workers(worker); }
   void finish(const Worker& worker) const override {
-    if (!piecemeal_) add_up_workers(worker);
+    if (!wide_) add_up_workers(worker);
   }
 
  private:
@@ -113,7 +114,8 @@ class WeightGradient : public Tiled<Scheme> {
   // Each batch costs a pass over the totals, but a short one stays in L2 with them if they are few.
   static int batch_tiles(const Layer& layer) {
     const bool few = kPositions > 1 && input_channels(layer) * layer.channels <= 32 * 32;
-    return kTuning.gradient_batch_tiles * (1 + pairs_tiles(layer)) / (1 + few);
+    return kTuning.batch_tiles * (1 + pairs_tiles(layer)) /
+           (1 + (few && !kTuning.restores_each_batch));
   }
 
   // No other worker adds to these outputs, so they go straight to the tensors.
@@ -237,7 +239,7 @@ class WeightGradient : public Tiled<Scheme> {
            std::binary_search(live.begin(), live.end(), block, before);
   }
 
-  Tiles stack(float* data) const { return Base::stack(data, this->batch_tiles_ >> paired_); }
+  Tiles stack(float* data) const { return Tiles::of(data, this->batch_tiles_ >> paired_); }
   int64_t total_floats() const { return round_up(kPositions * position_floats_, kLineFloats); }
   // Among the totals of a position, which are then [input][output].
   int64_t place_of(const Panel& panel, const Block& block) const {
@@ -248,10 +250,10 @@ class WeightGradient : public Tiled<Scheme> {
     return round_up(vectors * filter_floats() + output_vectors_ * kLanes, kLineFloats);
   }
   float* partial(const Worker& worker, int of) const {
-    return (piecemeal_ ? worker.staged : this->kept) + of * partial_floats(output_vectors_);
+    return (wide_ ? worker.staged : this->kept) + of * partial_floats(output_vectors_);
   }
 
-  const bool paired_;
+  const bool paired_, wide_;
   // Totals far beyond L2 are made a block and a panel at a time, for each batch.
   const bool piecemeal_;
   const int64_t position_floats_;
