@@ -65,9 +65,12 @@ class Direct {
                      const Stack stack) {
     for (int tile = 0; tile < count; ++tile, x += step) {
       const float* pixel = line[x] + vectors.begin * kLanes;
-      for (int v = 0; v < vectors.size(); ++v) {
-        __builtin_prefetch(pixel + v * kLanes + lead);
-        stack.template put<1>(v, tile, 0, {load(pixel + v * kLanes)});
+      for (int first = 0; first < vectors.size(); first += kBundle) {
+        __builtin_prefetch(pixel + first * kLanes + lead);
+        CSU_UNROLL
+        for (int v = first; v < first + kBundle; ++v) {
+          if (v < vectors.size()) stack.template put<1>(v, tile, 0, {load(pixel + v * kLanes)});
+        }
       }
     }
   }

@@ -15,17 +15,14 @@ struct OneChannel {
   CSU_INLINE Vector operator()(const float* pixel) const { return broadcast_bits(pixel + channel); }
 };
 
-// A vector of channels, with zeros past the last.
+// A vector of channels.
 struct ManyChannels {
   int first;
-  Integers used;
   int64_t lead;
 
-  ManyChannels(int vector, int channels, int64_t lead)
-      : first(vector * kLanes), used(lane_numbers() < channels - first), lead(lead) {}
   CSU_INLINE Vector operator()(const float* pixel) const {
     __builtin_prefetch(pixel + first + lead);
-    return (Vector)((Integers)load(pixel + first) & used);
+    return load(pixel + first);
   }
 };
 
@@ -193,7 +190,11 @@ class ThinConvolution final : public Thin {
       Vector sums[kCount][kOutputs] = {}, all[kLanes] = {};
       for (int v = 0; v < vectors_; ++v) {
         const auto weights = [&](int c) { return kept + pairing(c, v); };
-        convolve(window.columns<kCount + 2>(first, ManyChannels(v, wide_, lead)), weights, sums);
+        const auto used = [mask = lane_numbers() < wide_ - v * kLanes,
+                           all = ManyChannels{v * kLanes, lead}](const float* pixel) {
+          return (Vector)((Integers)all(pixel) & mask);
+        };
+        convolve(window.columns<kCount + 2>(first, used), weights, sums);
       }
       CSU_UNROLL
       for (int i = 0; i < kCount * kOutputs; ++i) all[i] = sums[i / kOutputs][i % kOutputs];
@@ -226,7 +227,7 @@ class ThinWeightGradient final : public Thin {
       for (int v = 0; v < vectors_; ++v) {
         for (int c = 0; c < thin_; ++c) {
           const OneChannel one{c};
-          const ManyChannels many(v, wide_, worker.lead);
+          const ManyChannels many{v * kLanes, worker.lead};
           float* totals = weights + pairing(c, v);
           if (widens_) {
             const Vector bias = correlate(window, one, gradients, many, at, totals);
