@@ -33,7 +33,7 @@ gpu-check:
 
 .venv/.requirements: requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt
 	touch $@
 
 # Where there is an nvcc, the CUDA kernels must compile: for the GPU at hand, or else for sm_90.

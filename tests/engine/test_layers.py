@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from benchmarks.designs import DESIGNS
 from csu_fast import accelerate
-from tests.engine.oracle import Lambda, assert_matches_float64, left_to_torch
+from tests.engine.oracle import Lambda, assert_matches_float64, left_to_torch, relative_error
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 
@@ -67,6 +67,19 @@ def test_wide_layers_on_few_pixels(shape, threads, precision):
     torch.set_num_threads(threads)
     layers = nn.Conv2d(130, 130, 3, padding=1), nn.Conv2d(130, 130, 1), nn.Conv2d(167, 130, 3, 1, 1)
     assert_matches_float64(Lambda(network, *layers), shape, precision)
+
+
+@pytest.mark.parametrize("shape", [(2, 24, 20, 20), (2, 24, 120, 120), (1, 100, 110, 110)])
+def test_each_training_step_sees_the_last_ones_update(shape):
+    """With AVX2, in turn: weights made by each worker, kept, and staged in one buffer."""
+    torch.set_num_threads(2)
+    layer, image = nn.Conv2d(shape[1], shape[1], 3), torch.randn(shape, requires_grad=True)
+    fast = accelerate(layer, static=True)
+    for _ in range(2):
+        results = fast(image), layer(image)
+        assert relative_error(*results) < 1e-4
+        assert relative_error(*(torch.autograd.grad(y.sum(), image)[0] for y in results)) < 1e-4
+        layer.weight.data.normal_()
 
 
 LAYOUTS = {

@@ -22,7 +22,8 @@ sides = st.sampled_from([1, 3, 8, 13, 37])
 
 @pytest.fixture
 def _differs_from_float32(instruction_set):
-    if backends.backend_for(torch.device("cpu")) == "avx512" and not torch.cpu._is_vnni_supported():
+    backend = backends.backend_for(torch.device("cpu"))
+    if backend == "baseline" or (backend == "avx512" and not torch.cpu._is_vnni_supported()):
         pytest.skip("mixed precision is float32 here")
 
 
@@ -31,6 +32,25 @@ def test_one_layer(inputs, outputs, height, width, kernel, dilation, threads):
     torch.set_num_threads(threads)
     layer = nn.Conv2d(inputs, outputs, kernel, padding="same", dilation=dilation)
     assert_matches_float64(layer, (2, inputs, height, width), "mixed")
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 32, 32), (3, 35, 61, 46)])
+def test_float32_products_on_the_largest_tiles(shape):
+    """Layers of 16 outputs never multiply in 16 bits."""
+    layer, image = nn.Conv2d(shape[1], 16, 3, padding=1), torch.randn(shape)
+    exact, seed = copy.deepcopy(layer).double(), torch.randn(shape[0], 16, *shape[2:])
+    result, expected = accelerate(layer, precision="mixed")(image), exact(image.double())
+    torch.autograd.backward([result, expected], [seed, seed.double()])
+    assert relative_error(result, expected) < 1e-4
+    assert relative_error(layer.weight.grad, exact.weight.grad) < 1e-4
+
+
+@pytest.mark.parametrize("side", [12, 50])
+@torch.no_grad()
+def test_wide_frozen_layers(side):
+    """These multiply in 16 bits even on a processor where that is no faster."""
+    layer, image = nn.Conv2d(275, 250, 3, padding=1), torch.randn(1, 275, side, side)
+    assert relative_error(accelerate(layer, precision="mixed")(image), layer(image)) < 5e-3
 
 
 def test_joined_and_upsampled_sources():

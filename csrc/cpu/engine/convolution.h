@@ -18,13 +18,14 @@ class Convolution : public Tiled<Scheme> {
     const int64_t running = stack_floats() + padded(layer.channels) + product_floats();
     if (!makes_own_weights()) return std::max(running, kBundle * filter_floats());
     const int vectors = by_outputs_ ? own_panel_vectors() : output_vectors_;
-    return running + vectors * filter_floats() + rows_at_once() * kSide * position_floats(vectors);
+    return running + vectors * filter_floats() + own_weight_floats(vectors);
   }
   bool runs_whole() const override { return by_outputs_ || is_staged(); }
   int64_t staged_floats(int) const override { return is_staged() * weight_floats(); }
   int64_t kept_floats(int) const override { return keeps_weights() * weight_floats(); }
 
-  // A digest of the weights themselves also sees writes that bump no version counter.
+  // A digest of the weights themselves also sees writes that bump no version counter. Those that
+  // are learning count as changed.
   void inspect(const Worker& worker) override {
     if (!keeps_weights() || layer.learning) return;
     const Digest now(worker.tensor(layer.tensors[0]));
@@ -61,7 +62,7 @@ class Convolution : public Tiled<Scheme> {
     // Each position's sums overwrite the previous position's inputs, which are still in L1.
     const Tiles inputs = kPositions > 1 ? stack.from(0, 0, 1) : stack.from(output_bundles_, 0);
     std::vector<Weights> weights;
-    std::optional<Taps> taps;
+    std::optional<TapVectors> taps;
     if (makes_own_weights()) {
       taps = read_taps(this->filters(worker), {0, output_vectors_}, room + product_floats());
     } else {
@@ -80,19 +81,20 @@ class Convolution : public Tiled<Scheme> {
 
  protected:
   using Base::kPositions, Base::kTaps, Base::layer, Base::scheme_, Base::depth_,
-      Base::output_vectors_, Base::output_bundles_, Base::by_outputs_, Base::filter_floats;
+      Base::output_vectors_, Base::output_bundles_, Base::by_outputs_, Base::filter_floats,
+      Base::pairings;
   using typename Base::Batch;
   using typename Base::Tiles;
   static constexpr int kSide = Scheme::kSide;
   static constexpr Range kAllRows{0, kSide};  // of a tile's positions
 
   // The `Filters` of some consecutive vectors of outputs.
-  struct Taps {
+  struct TapVectors {
     float* data;
     int64_t vector_floats;
     int vectors;
 
-    Taps from(int vector, int count) const {
+    TapVectors from(int vector, int count) const {
       return {data + vector * vector_floats, vector_floats, count};
     }
     CSU_INLINE const Vector* of(int vector, int64_t input = 0) const {
@@ -114,13 +116,12 @@ class Convolution : public Tiled<Scheme> {
     }
   };
 
-  explicit Convolution(const Layer& layer)
-      : Base(layer, kTuning.batch_tiles, kTuning.pixels_per_output) {}
+  explicit Convolution(const Layer& layer) : Base(layer, kBatchTiles, kPixelsPerOutput) {}
 
   virtual int64_t product_floats() const { return 0; }  // of `room`, below
   // The fewest rows of positions whose weights can be made on their own.
   virtual int rows_at_once() const = 0;
-  virtual void pack_weights(Taps taps, Range rows, Weights to) const = 0;
+  virtual void pack_weights(TapVectors taps, Range rows, Weights to) const = 0;
   virtual void pack_inputs(const Worker& worker, const Batch& batch, Tiles inputs,
                            float* room) const = 0;
   virtual void make_sums(const Worker& worker, const std::vector<Weights>& panels, Range rows,
@@ -142,7 +143,6 @@ class Convolution : public Tiled<Scheme> {
   int weight_rows_ = depth_;  // at each position
 
  private:
-  // Weights that serve so few tiles are made as they are needed, and never leave the core.
   void run_own_outputs(const Worker& worker, Tiles sums, const float* biases, float* room) const {
     const std::vector<Panel> panels = this->own_panels(worker, own_panel_vectors());
     if (panels.empty()) return;
@@ -152,15 +152,16 @@ class Convolution : public Tiled<Scheme> {
     pack_inputs(worker, batch, inputs, room);
     const Filters filters = this->filters(worker);
     for (const Panel& panel : panels) {
-      const Taps taps = read_taps(filters, panel, room + product_floats());
+      const TapVectors taps = read_taps(filters, panel, room + product_floats());
       make_weights_and_sums(worker, taps, {{0, panel.vectors}}, inputs, sums, batch.tiles(), room);
       write_outputs(worker, batch, {panel.first, panel.first + panel.vectors}, sums, biases);
     }
   }
 
-  // The weights follow the taps, a few rows of positions at a time.
-  void make_weights_and_sums(const Worker& worker, Taps taps, const std::vector<Panel>& panels,
-                             Tiles inputs, Tiles sums, int tiles, const float* room) const {
+  // A few rows of positions at a time, whose weights lie after the taps and never leave the core.
+  void make_weights_and_sums(const Worker& worker, TapVectors taps,
+                             const std::vector<Panel>& panels, Tiles inputs, Tiles sums, int tiles,
+                             const float* room) const {
     float* const all = taps.from(taps.vectors, 0).data;
     std::vector<Weights> weights(panels.size());
     for (int row = 0; row < kSide; row += rows_at_once()) {
@@ -173,7 +174,7 @@ class Convolution : public Tiled<Scheme> {
     }
   }
 
-  Taps read_taps(const Filters& filters, Panel outputs, float* to) const {
+  TapVectors read_taps(const Filters& filters, Panel outputs, float* to) const {
     for (int v = 0; v < outputs.vectors; ++v) {
       filters.read(outputs.first + v, reinterpret_cast<Vector*>(to + v * filter_floats()));
     }
@@ -182,7 +183,10 @@ class Convolution : public Tiled<Scheme> {
 
   int own_panel_vectors() const {
     constexpr int64_t kInCache = 160 << 10;  // floats
-    return kPositions * position_floats(kOwnPanelVectors) <= kInCache ? kOwnPanelVectors : kBundle;
+    return own_weight_floats(kOwnPanelVectors) <= kInCache ? kOwnPanelVectors : kBundle;
+  }
+  int64_t own_weight_floats(int vectors) const {
+    return rows_at_once() * kSide * position_floats(vectors);
   }
 
   void write_outputs(const Worker& worker, const Batch& batch, Range vectors, Tiles sums,
@@ -192,17 +196,20 @@ class Convolution : public Tiled<Scheme> {
     });
   }
 
+  // Transformed weights are up to eleven times their size. Those that serve few tiles are made as
+  // they are needed. Large ones that change at every step take turns in one buffer. Others are
+  // kept.
   bool makes_own_weights() const {
+    const bool few_tiles = this->all_tiles().items.size() <= kTilesForOwnWeights * layer.workers;
     return by_outputs_ ||
-           (layer.learning && rows_at_once() == 1 &&
-            this->all_tiles().items.size() <= kTuning.most_tiles_for_own_weights * layer.workers);
+           (layer.learning && few_tiles && rows_at_once() == 1 && pairings() <= 256 * 256);
+  }
+  bool is_staged() const {
+    const bool large = pairings() >= 128 * 128 || weight_floats() > 1 << 19;
+    return !makes_own_weights() && layer.learning && large;
   }
   bool keeps_weights() const { return !makes_own_weights() && !is_staged(); }
-  // Transformed weights are up to seven times their size. Large ones that change at every step
-  // are not worth keeping, and take turns in one buffer.
-  bool is_staged() const {
-    return !makes_own_weights() && layer.learning && int64_t{depth_} * layer.channels >= 128 * 128;
-  }
+
   int64_t position_floats(int vectors) const {
     return (int64_t{weight_rows_} * vectors * kLanes / kLineFloats + 1) * kLineFloats;
   }

@@ -9,7 +9,7 @@ class FloatConvolution final : public Convolution<Scheme> {
   using Base = Convolution<Scheme>;
   using Base::kSide, Base::kTaps, Base::scheme_, Base::depth_;
   using typename Base::Batch;
-  using typename Base::Taps;
+  using typename Base::TapVectors;
   using typename Base::Tiles;
   using typename Base::Weights;
 
@@ -19,7 +19,7 @@ class FloatConvolution final : public Convolution<Scheme> {
  private:
   int rows_at_once() const override { return 1; }
 
-  void pack_weights(const Taps taps, Range rows, const Weights to) const override {
+  void pack_weights(const TapVectors taps, Range rows, const Weights to) const override {
     // Few enough inputs that their taps stay in L1 for all the rows.
     for (int64_t first = 0; first < depth_; first += kLineFloats) {
       const Range inputs{first, std::min<int64_t>(first + kLineFloats, depth_)};
@@ -30,7 +30,7 @@ class FloatConvolution final : public Convolution<Scheme> {
   }
 
   template <int kRow>
-  static CSU_INLINE void pack_row(const Taps taps, Range inputs, const Weights to) {
+  static CSU_INLINE void pack_row(const TapVectors taps, Range inputs, const Weights to) {
     for (int64_t input = inputs.begin; input < inputs.end; ++input) {
       for (int v = 0; v < taps.vectors; ++v) {
         Vector positions[kSide];

@@ -1,5 +1,4 @@
-// Register-blocked matrix products. Activations are laid out as a Stack, so every stride within a
-// block of registers is a constant.
+// Register-blocked matrix products. Activations are laid out as a Stack.
 #pragma once
 
 #include <algorithm>
@@ -7,56 +6,12 @@
 #include <vector>
 
 #include "cpu/engine/lookahead.h"
+#include "cpu/engine/stack.h"
 #include "cpu/engine/tuning.h"
 
 namespace csu::engine {
 
-constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
 constexpr int kAccumulators = kRegisters * 3 / 4;
-
-// Vectors of channels that lie side by side. A product reads one position of many tiles, so a cache
-// line that held several positions would take room in L1 for nothing.
-constexpr int kBundle = std::min(kLineFloats / kLanes, kPanelVectors);
-constexpr int kBundleFloats = kBundle * kLanes;
-
-inline int bundles_for(int64_t channels) { return ceil_div(channels, kBundleFloats); }
-
-// Transformed tiles, laid out [bundle of channels][tile][position][channel]. With kRow, each row of
-// so many positions lies apart instead, so that one position of many tiles takes few pages.
-template <int kPositions, int kRow = 0>
-struct Stack {
-  static constexpr int kTileStride = (kRow ? kRow | 1 : kPositions) * kBundleFloats;
-
-  float* data;
-  int64_t bundle_stride, row_stride;
-
-  // There is room for whole groups of kLanes tiles. An odd number of cache lines between rows, and
-  // between bundles, spreads them over the cache's sets.
-  static Stack of(float* data, int tiles) {
-    const auto spread = [](int64_t floats) {
-      return (ceil_div(floats, kLineFloats) | 1) * kLineFloats;
-    };
-    const int64_t row = spread(tiles * kTileStride + kLanes * kBundleFloats);
-    return {data, kRow ? spread(row * kRow) : row, row};
-  }
-
-  CSU_INLINE float* at(unsigned vector, int tile, unsigned position = 0) const {
-    float* found =
-        data + vector / kBundle * bundle_stride + vector % kBundle * kLanes + tile * kTileStride;
-    if constexpr (kRow > 0) found += position / kRow * row_stride, position %= kRow;
-    return found + position * kBundleFloats;
-  }
-  Stack from(int bundle, int tile, int position = 0) const {
-    return {at(bundle * kBundle, tile, position), bundle_stride, row_stride};
-  }
-  // Transforms write through this, so that they can fill other kinds of stack too.
-  template <int kCount>
-  CSU_INLINE void put(int vector, int tile, int position, const Vector (&values)[kCount]) const {
-    float* to = at(vector, tile, position);
-    CSU_UNROLL
-    for (int i = 0; i < kCount; ++i) store(to + i * kBundleFloats, values[i]);
-  }
-};
 
 // One bundle of input channels.
 struct Block {
@@ -72,11 +27,10 @@ struct Panel {
 
 inline std::vector<Panel> split_into_panels(int vectors, int first = 0,
                                             int widest = kPanelVectors) {
-  const int unit = std::min(kBundle, widest), units = ceil_div(vectors, unit);
-  const int count = ceil_div(vectors, widest);
+  const int count = ceil_div(vectors, widest), bundles = ceil_div(vectors, kBundle);
   std::vector<Panel> panels;
   for (int i = 0; i < count; ++i) {
-    const int begin = units * i / count * unit, end = units * (i + 1) / count * unit;
+    const int begin = bundles * i / count * kBundle, end = bundles * (i + 1) / count * kBundle;
     panels.push_back({first + begin, std::min(end, vectors) - begin});
   }
   return panels;
@@ -100,6 +54,7 @@ struct FloatProducts {
   FloatProducts from(int /*tile*/) const { return {}; }
 };
 
+// `next_inputs` are where the caller will go on.
 template <int kTiles, int kVectors, class Tiles, class Products>
 __attribute__((noinline)) void multiply_tiles(Products products, Tiles inputs,
                                               const std::vector<Block>& blocks,
@@ -117,10 +72,10 @@ __attribute__((noinline)) void multiply_tiles(Products products, Tiles inputs,
       const float* b = weights + int64_t{block->channel} * kVectors * kLanes;
       lookahead.fetch(block->channels * kTiles * kVectors);
       if constexpr (kTileStride > kBundleFloats) {
-        const float* next = !kTuning.fetches_just_in_time ? a + kBundleFloats
-                            : block + 1 != last           ? inputs.from(block[1].bundle, 0).data
-                            : repeats > 1                 ? inputs.at(0, kTiles)
-                                                          : next_inputs;
+        const float* next = !kFetchesJustInTime ? a + kBundleFloats
+                            : block + 1 != last ? inputs.from(block[1].bundle, 0).data
+                            : repeats > 1       ? inputs.at(0, kTiles)
+                                                : next_inputs;
         CSU_UNROLL
         for (int tile = 0; tile < kTiles; ++tile) __builtin_prefetch(next + tile * kTileStride);
       }
@@ -178,6 +133,7 @@ void multiply(const Products& products, Tiles inputs, const std::vector<Block>& 
   });
 }
 
+// Meanwhile it fetches the line that lies so far `ahead` of each tile's inputs.
 template <class Products, int kRows, int kVectors, class Tiles>
 __attribute__((noinline)) void correlate_rows(const float* inputs, Tiles gradients, float* totals,
                                               bool adds, int tiles, int64_t ahead) {
@@ -185,8 +141,7 @@ __attribute__((noinline)) void correlate_rows(const float* inputs, Tiles gradien
   Vector sums[kRows][kVectors] = {};
   for (int tile = 0; tile < tiles; ++tile) {
     __builtin_prefetch(inputs + ahead);
-    if (!kTuning.fetches_just_in_time)
-      __builtin_prefetch(totals + kFloats + tile * kLineFloats, 1, 3);
+    if constexpr (!kSmallCaches) __builtin_prefetch(totals + kFloats + tile * kLineFloats, 1, 3);
 #pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
@@ -225,10 +180,11 @@ void correlate(const float* inputs, int channels, Tiles gradients, int vectors, 
       constexpr int kRows = kBundleFloats * (part + 1) / kParts - kRow;
       if (kRow >= channels) return;
       lookahead.fetch(tiles * kRows * kVectors);
-      correlate_rows<Products, kRows, kVectors>(
-          inputs + kRow, gradients, totals + kRow * kVectors * kLanes, adds, tiles,
-          (kTuning.fetches_just_in_time && part == 1 ? gradients.data - inputs : 0) +
-              kBundleFloats - kRow);
+      const float* next =
+          (kFetchesJustInTime && part == 1 ? gradients.data : inputs) + kBundleFloats;
+      correlate_rows<Products, kRows, kVectors>(inputs + kRow, gradients,
+                                                totals + kRow * kVectors * kLanes, adds, tiles,
+                                                next - (inputs + kRow));
     });
   });
 }

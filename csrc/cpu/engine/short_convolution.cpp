@@ -13,7 +13,7 @@ class ShortConvolution final : public Convolution<Scheme> {
   using Base = Convolution<Scheme>;
   using Base::kPositions, Base::kSide, Base::kTaps, Base::scheme_, Base::depth_, Base::blocks_;
   using typename Base::Batch;
-  using typename Base::Taps;
+  using typename Base::TapVectors;
   using typename Base::Tiles;
   using typename Base::Weights;
   using Floats = Stack<kPositions>;
@@ -49,7 +49,7 @@ class ShortConvolution final : public Convolution<Scheme> {
 
   int rows_at_once() const override { return kSide; }
 
-  void pack_weights(const Taps taps, Range, const Weights to) const override {
+  void pack_weights(const TapVectors taps, Range, const Weights to) const override {
     for (int v = 0; v < taps.vectors; ++v) pack_vector(taps.of(v), to.from(0, v));
   }
 
@@ -172,7 +172,9 @@ class ShortConvolution final : public Convolution<Scheme> {
 
 std::unique_ptr<Kernel> short_convolution_kernel([[maybe_unused]] const Layer& layer) {
 #if defined(__AVX2__)
-  if (layer.kind == "convolution" && repays_shortening(layer) && processor_has_short_products()) {
+  if (layer.kind != "convolution" || !repays_shortening(layer)) return nullptr;
+  const bool saves_memory = !layer.learning && input_channels(layer) * layer.channels >= 256 * 256;
+  if (processor_has_short_products() && (short_products_are_faster() || saves_memory)) {
     return with_best_scheme<ShortConvolution, /*kInFloats=*/false>(layer);
   }
 #endif

@@ -36,8 +36,7 @@ CSU_INLINE Vector interleaved(Vector low, Vector high) {
 }
 CSU_INLINE Vector larger_magnitude(Vector a, Vector b) { return _mm512_range_ps(a, b, 0b1011); }
 #else
-// Zen and Zen 2 have one multiplier for them, and two for floats.
-inline bool processor_has_short_products() { return !__builtin_cpu_is("amdfam17h"); }
+inline bool processor_has_short_products() { return true; }
 
 CSU_INLINE void add_pair_products(Integers& sums, Vector inputs, Vector weights) {
   sums += (Integers)_mm256_madd_epi16((__m256i)inputs, (__m256i)weights);
@@ -55,6 +54,9 @@ CSU_INLINE Vector larger_magnitude(Vector a, Vector b) {
   return _mm256_max_ps(a, (Vector)((Bits)b & 0x7fffffff));
 }
 #endif
+
+// Zen and Zen 2 have one multiplier for them, and two for floats.
+inline bool short_products_are_faster() { return !__builtin_cpu_is("amdfam17h"); }
 
 CSU_INLINE Vector square_root(Vector x) {
   for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);

@@ -35,7 +35,9 @@ class InputRow {
       : line_(worker.line(source, n, y)),
         pixels_{line_[0], source.spacing * line_.pitch},
         lead_(worker.lead),
-        even_(source.evenly_spaced) {}
+        even_(source.evenly_spaced) {
+    if (line_.base == worker.zeros) pixels_ = {worker.zeros, 0}, even_ = true;
+  }
   // Of floats that a kernel has laid out itself, from pixel 0 on.
   InputRow(Strided pixels) : line_{}, pixels_(pixels), lead_(0), even_(true) {}
 
@@ -57,7 +59,9 @@ class InputRow {
 #pragma GCC unroll 1
     for (int i = 0; i < kCount; ++i) {
       const int64_t x = at.x + std::min(i, at.count - 1) * at.step;
-      spare[i] = load(even_ ? first + x * pixels_.stride : line_[x] + at.channel);
+      const float* from = even_ ? first + x * pixels_.stride : line_[x] + at.channel;
+      spare[i] = load(from);
+      if (line_.row_offsets) __builtin_prefetch(from + line_.pitch);  // for the next row
     }
     return {reinterpret_cast<const float*>(spare), kLanes};
   }

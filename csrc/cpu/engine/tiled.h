@@ -51,8 +51,7 @@ class Tiled : public Kernel {
     });
     const int64_t pixels = int64_t{layer.samples} * layer.height * layer.width;
     const int64_t tiles = all_tiles().items.size();
-    by_outputs_ = depth_ * int64_t{layer.channels} >= kWideWeights &&
-                  pixels <= int64_t{pixels_each} * layer.channels &&
+    by_outputs_ = pairings() >= kWideWeights && pixels <= int64_t{pixels_each} * layer.channels &&
                   (output_bundles_ >= 2 * layer.workers || tiles <= 2 * layer.workers) &&
                   tiles * kPositions * depth_ <= kMostInputs;
     batch_tiles_ = by_outputs_ ? round_up(tiles, 4) : batch_tiles;
@@ -120,6 +119,7 @@ class Tiled : public Kernel {
     return split_into_panels(own.size(), own.begin, widest);
   }
 
+  int64_t pairings() const { return int64_t{depth_} * layer.channels; }  // of inputs with outputs
   Filters filters(const Worker& worker) const { return {worker, layer, kTaps == 1}; }
   int64_t filter_floats() const { return int64_t{depth_} * kTaps * kLanes; }  // of one vector
 
@@ -157,12 +157,12 @@ std::unique_ptr<Kernel> with_best_scheme(const Layer& layer) {
       const auto [down, across] = layer.dilation;
       const int64_t tiles = ceil_div(layer.height, side * down) * down *
                             ceil_div(layer.width, side * across) * across * layer.samples;
-      return (side + 2) * (side + 2) * (tiles * overhead + kTuning.tiles_per_weight);
+      return (side + 2) * (side + 2) * (tiles * overhead + kTilesPerWeight);
     };
     // Only Winograd's scheme reads addends.
     const double direct = layer.addends.empty() ? cost(1, 0.8) : HUGE_VAL;
     const double four = cost(4, 1), six = cost(6, 1.05);
-    if constexpr (kInFloats && kTuning.has_largest_tiles) {
+    if constexpr (kInFloats && kHasLargestTiles) {
       if (layer.mixed && cost(8, 1.12) < std::min({direct, four, six})) {
         return std::make_unique<Pass<Winograd<8>>>(layer);
       }

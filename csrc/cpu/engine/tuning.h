@@ -1,33 +1,25 @@
-// Choices that were settled by timing: for AVX-512 on Zen 5, and for narrower vectors on Zen 2.
-// They never change a run's results but by rounding, and no timing is taken at run time.
+// Choices that were settled by timing: for AVX-512 on Zen 5, and for AVX2 on Zen 2, whose caches
+// are half the size. The portable build follows AVX2. Nothing is timed at run time.
 #pragma once
 
 #include "cpu/engine/vector.h"
 
 namespace csu::engine {
 
-struct Tuning {
-  // Tiles at a time: a multiple of every block of registers, that repays a pass over the weights.
-  int batch_tiles;
-  // Fetching or making a weight costs about as much as using it on so many tiles.
-  int tiles_per_weight;
-  // A convolution may go by outputs if it has at most so many pixels for each.
-  int pixels_per_output;
-  // A worker with at most so many tiles makes its own copy of float32 weights that change at every
-  // step, since taking a line from another core costs more than making it.
-  int most_tiles_for_own_weights;
-  // Whether mixed precision may spend its allowance of error on tiles of 8×8.
-  bool has_largest_tiles;
-  // Whether to fetch only the very next lines that a loop needs. Further ahead, they would push
-  // others out of a small L1.
-  bool fetches_just_in_time;
-  // Whether a weight gradient's stacks keep their rows of positions apart.
-  bool has_rows_apart;
-  // Whether a weight gradient never keeps its totals from batch to batch, for want of room in L2.
-  bool restores_each_batch;
-};
+constexpr bool kSmallCaches = kLanes < 16;
 
-constexpr Tuning kTuning = kLanes == 16 ? Tuning{48, 10, 2, 0, false, false, false, false}
-                                        : Tuning{66, 4, 8, 128, true, true, true, true};
+// A multiple of the usual block of registers, and enough to repay a pass over the weights.
+constexpr int kBatchTiles = kSmallCaches ? 66 : 48;
+// Fetching or making a weight costs about as much as using it on so many tiles.
+constexpr int kTilesPerWeight = kSmallCaches ? 4 : 10;
+// A convolution with more pixels than this for each output channel does not go by outputs.
+constexpr int kPixelsPerOutput = kSmallCaches ? 8 : 2;
+// With at most so many tiles, a worker makes its own float32 weights if they change at every step.
+// Taking a line from another core costs more than making it.
+constexpr int kTilesForOwnWeights = kSmallCaches ? 128 : 0;
+// Whether mixed precision may spend its allowance of error on tiles of 8×8.
+constexpr bool kHasLargestTiles = kLanes == 8;
+// Whether loops fetch only the very next lines that they need. More would push others out of L1.
+constexpr bool kFetchesJustInTime = kSmallCaches;
 
 }  // namespace csu::engine

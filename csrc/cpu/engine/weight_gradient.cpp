@@ -30,15 +30,16 @@ class WeightGradient : public Tiled<Scheme> {
   using Base::kPositions, Base::kTaps, Base::layer, Base::scheme_, Base::blocks_,
       Base::output_vectors_, Base::output_bundles_, Base::by_outputs_, Base::filter_floats;
   using typename Base::Batch;
-  using Tiles = std::conditional_t<kTuning.has_rows_apart, Stack<kPositions, Scheme::kSide>,
-                                   typename Base::Tiles>;
+  // A product goes through all the tiles, on more pages than a small TLB holds if rows adjoin.
+  using Tiles =
+      std::conditional_t<kSmallCaches, Stack<kPositions, Scheme::kSide>, typename Base::Tiles>;
 
  public:
   explicit WeightGradient(const Layer& layer)
       : Base(layer, batch_tiles(layer), /*pixels_each=*/8),
         paired_(pairs_tiles(layer)),
-        wide_(by_outputs_ || int64_t{kPositions} * this->depth_ * layer.channels > kMostTotals),
-        piecemeal_(wide_ || kTuning.restores_each_batch),
+        wide_(by_outputs_ || kPositions * this->pairings() > kMostTotals),
+        piecemeal_(wide_ || kSmallCaches),
         position_floats_((piecemeal_ ? kPanelVectors : blocks_.size() * output_vectors_) * kLanes *
                              kBundleFloats +
                          kLineFloats) {}
@@ -114,8 +115,7 @@ class WeightGradient : public Tiled<Scheme> {
   // Each batch costs a pass over the totals, but a short one stays in L2 with them if they are few.
   static int batch_tiles(const Layer& layer) {
     const bool few = kPositions > 1 && input_channels(layer) * layer.channels <= 32 * 32;
-    return kTuning.batch_tiles * (1 + pairs_tiles(layer)) /
-           (1 + (few && !kTuning.restores_each_batch));
+    return kBatchTiles * (1 + pairs_tiles(layer)) / (1 + (few && !kSmallCaches));
   }
 
   // No other worker adds to these outputs, so they go straight to the tensors.
@@ -254,7 +254,7 @@ class WeightGradient : public Tiled<Scheme> {
   }
 
   const bool paired_, wide_;
-  // Totals far beyond L2 are made a block and a panel at a time, for each batch.
+  // Totals beyond L2 are made a block and a panel at a time, for each batch.
   const bool piecemeal_;
   const int64_t position_floats_;
 };

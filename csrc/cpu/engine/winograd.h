@@ -124,7 +124,7 @@ class Winograd {
   // From vector v of a tile's pixel, in floats.
   static CSU_INLINE int64_t distance_to_fetch(Range vectors, int64_t v, int64_t next_tile,
                                               int64_t lead) {
-    if (!kTuning.fetches_just_in_time) return std::max(next_tile, lead);
+    if (!kFetchesJustInTime) return std::max(next_tile, lead);
     const bool last_line = (vectors.end - v) * kLanes <= kLineFloats;
     return last_line ? next_tile - (v - vectors.begin) * kLanes : kLineFloats;
   }
