@@ -111,7 +111,8 @@ class Backward(Graph):
         needed = [(at, at + s.channels) for at, s in image.with_offsets() if self._needs([s])]
         if not needed:
             return
-        first, last = needed[0][0], needed[-1][1]
+        transposed = layer.adjoint_from != ABSENT
+        first, last = (0, image.shape[1]) if transposed else (needed[0][0], needed[-1][1])
         image = image.channels(first, last)
         windows = []
         for axis, name in enumerate(("rows", "columns")):
@@ -130,7 +131,7 @@ class Backward(Graph):
             tensors=(layer.tensors[0], ABSENT),
             kernel=layer.kernel,
             dilation=layer.dilation,
-            adjoint_from=first,
+            adjoint_from=ABSENT if transposed else first,
             mixed=layer.mixed,
         )
         self._send(image, result)

@@ -188,7 +188,7 @@ class Layer:
     kernel: Pair = (1, 1)
     stride: Pair = (1, 1)
     dilation: Pair = (1, 1)
-    adjoint_from: int = ABSENT  # an input gradient's first channel among the weight's inputs
+    adjoint_from: int = ABSENT  # if transposed, its first output among the weight's inputs
     learning: bool = False  # its weights will have changed by the next run
     mixed: bool = False  # its products may have 16 bits
     epsilon: float = 0.0

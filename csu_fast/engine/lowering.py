@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional as F
 
-from csu_fast.engine.graph import Graph, Image, Op, Pair, Shape, Taps, span, spread_out
+from csu_fast.engine.graph import ABSENT, Graph, Image, Op, Pair, Shape, Taps, span, spread_out
 
 
 def read(graph: Graph, shape: Shape, position: int) -> Image:
@@ -28,6 +28,7 @@ def convolution(
     dilation: Pair,
     before: Pair,
     spacing: Pair = (1, 1),
+    transposed: bool = False,
 ) -> Image:
     """`before` is the padding at the top and left, after the input is spread by `spacing`."""
     if kernel == (3, 3):
@@ -36,7 +37,16 @@ def convolution(
         length = (shape[2 + axis] - 1) * stride[axis] + (kernel[axis] - 1) * dilation[axis] + 1
         image = image.take(2 + axis, spread_out(span(length) - before[axis], spacing[axis]))
     geometry = {"kernel": kernel, "stride": stride, "dilation": dilation}
-    return graph.add("convolution", shape, image, tensors=(weight, bias), mixed=mixed, **geometry)
+    adjoint_from = 0 if transposed else ABSENT
+    return graph.add(
+        "convolution",
+        shape,
+        image,
+        tensors=(weight, bias),
+        mixed=mixed,
+        adjoint_from=adjoint_from,
+        **geometry,
+    )
 
 
 def batch_norm(

@@ -82,6 +82,24 @@ def test_each_training_step_sees_the_last_ones_update(shape):
         layer.weight.data.normal_()
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("side", [2, 3])
+def test_wide_layers_between_cells_and_pixels(side, layout):
+    torch.set_num_threads(3)
+    module = nn.Sequential(nn.ConvTranspose2d(100, 37, side, side), nn.Conv2d(37, 90, side, side))
+    assert not left_to_torch(
+        assert_matches_float64(module.to(memory_format=layout), (1, 100, 5, 4))
+    )
+
+
+def test_a_transposed_layer_with_inputs_that_need_no_gradient():
+    def network(x, first, last):
+        return last(torch.cat([x.detach(), first(x)], 1))
+
+    module = Lambda(network, nn.Conv2d(5, 9, 1), nn.ConvTranspose2d(14, 6, 3))
+    assert_matches_float64(module, (2, 5, 9, 8))
+
+
 LAYOUTS = {
     "channels last": lambda w: w.contiguous(memory_format=torch.channels_last),
     "outputs last": lambda w: w.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2),

@@ -46,6 +46,14 @@ def assert_same(static, usual, image):
     torch.testing.assert_close(outcome(static, image), outcome(usual, image), rtol=0, atol=0)
 
 
+def test_a_replay_follows_weights_into_another_layout():
+    module, image = DRUNet(1, (4, 8)), torch.randn(2, 1, 16, 16)
+    static = accelerate(module, static=True)
+    expected = outcome(static, image)
+    module.to(memory_format=torch.channels_last)
+    torch.testing.assert_close(outcome(static, image), expected)
+
+
 @pytest.mark.parametrize("make", MODULES.values(), ids=MODULES)
 def test_a_replay_follows_new_inputs_and_weights(make):
     module = make()

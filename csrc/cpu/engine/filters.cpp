@@ -1,11 +1,16 @@
 #include "cpu/engine/filters.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace csu::engine {
 
 View oriented_weights(const Worker& worker, const Layer& layer) {
   View weight = worker.tensor(layer.tensors[0]);
+  if (layer.kernel == std::array{1, 1} && weight.size[2] * weight.size[3] > 1) {
+    weight.size[1] = weight.sample_size(), weight.size[2] = weight.size[3] = 1;
+    weight.stride[1] = 1;
+  }
   if (layer.adjoint_from < 0) return weight;
   weight.data = weight.as<float>() +
                 weight.offset(0, layer.adjoint_from, weight.size[2] - 1, weight.size[3] - 1);
@@ -19,7 +24,19 @@ View oriented_weights(const Worker& worker, const Layer& layer) {
 void read_biases(const Worker& worker, const Layer& layer, float* to) {
   const View bias = worker.tensor(layer.tensors[1]);
   std::fill_n(to, padded(layer.channels), 0.f);
-  for (int c = 0; bias.given() && c < layer.channels; ++c) to[c] = bias.as<float>()[bias.offset(c)];
+  const int64_t repeats = layer.channels / bias.size[0];
+  for (int64_t c = 0; bias.given() && c < bias.size[0]; ++c) {
+    for (int64_t i = 0; i < repeats; ++i) *to++ = bias.as<float>()[bias.offset(c)];
+  }
+}
+
+void write_biases(const Worker& worker, const Layer& layer, Range vectors, const float* from) {
+  const View bias = worker.tensor(layer.tensors[1]);
+  const int64_t repeats = layer.channels / bias.size[0];
+  const int64_t end = std::min<int64_t>(vectors.end * kLanes, layer.channels);
+  for (int64_t c = vectors.begin * kLanes; bias.given() && c < end; c += repeats) {
+    bias.as<float>()[bias.offset(c / repeats)] = std::accumulate(from + c, from + c + repeats, 0.f);
+  }
 }
 
 Filters::Filters(const Worker& worker, const Layer& layer, bool taps_first)
@@ -114,6 +131,7 @@ void Filters::write(int vector, const Vector* from) const {
         __builtin_prefetch(to + run.lead, 1);
       }
     }
+    if (lanes == kLanes && apart == 1 && run.count == 1) return store(run.first, *in);
     for (; done < run.count; ++done, in += run.vector_step) {
       for (int64_t lane = 0; lane < lanes; ++lane) run.first[lane * apart + done] = (*in)[lane];
     }

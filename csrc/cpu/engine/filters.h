@@ -6,11 +6,14 @@
 namespace csu::engine {
 
 // The weights as [output][input][row][column]. The adjoint swaps inputs with outputs and turns
-// the kernel round.
+// the kernel round. A 1×1 layer on a shuffled image takes a contiguous kernel's taps as channels.
 View oriented_weights(const Worker& worker, const Layer& layer);
 
-// Fills the layer's whole vectors, with zeros where it has no bias.
+// Fills the layer's whole vectors, with zeros where it has no bias. Before a shuffle of 2×2, a bias
+// serves the four channels of a cell.
 void read_biases(const Worker& worker, const Layer& layer, float* to);
+// The gradients of those that belong to some of its vectors.
+void write_biases(const Worker& worker, const Layer& layer, Range vectors, const float* from);
 
 class Filters {
  public:

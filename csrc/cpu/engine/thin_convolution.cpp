@@ -248,7 +248,7 @@ class ThinWeightGradient final : public Thin {
       for (int other = 0; other < worker.count; ++other) gradient += partial(other)[at];
     };
     const View weight = worker.tensor(layer.tensors[0]), bias = worker.tensor(layer.tensors[1]);
-    if (weight.given()) for_each_weight(weight, total);
+    if (weight.given()) for_each_weight(oriented_weights(worker, layer), total);
     for (int c = 0; bias.given() && c < layer.channels; ++c) {
       total(weight_floats() + c, bias.as<float>()[bias.offset(c)]);
     }

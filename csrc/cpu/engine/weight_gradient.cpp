@@ -129,7 +129,7 @@ class WeightGradient : public Tiled<Scheme> {
     const Batch batch{share, share.items};
     std::fill_n(biases, output_vectors_ * kLanes, 0.f);
     transform(worker, batch, own, tiles, biases);
-    write_biases(worker, own, biases);
+    write_biases(worker, layer, own, biases);
     if (!worker.tensor(layer.tensors[0]).given()) return;
     for (const Panel& panel : this->own_panels(worker)) {
       const Tiles gradients = tiles.from(blocks_.size() + (panel.first - own.begin) / kBundle, 0);
@@ -156,18 +156,11 @@ class WeightGradient : public Tiled<Scheme> {
         write_weights(worker, v, add_up(v * filter_floats(), filter_floats()));
     }
     if (!this->is_own(worker, 0)) return;
-    write_biases(worker, {0, output_vectors_},
+    write_biases(worker, layer, {0, output_vectors_},
                  add_up(output_vectors_ * filter_floats(), output_vectors_ * kLanes));
   }
   void write_weights(const Worker& worker, int vector, const float* sums) const {
     this->filters(worker).write(vector, reinterpret_cast<const Vector*>(sums));
-  }
-  void write_biases(const Worker& worker, Range vectors, const float* sums) const {
-    const View bias = worker.tensor(layer.tensors[1]);
-    const int64_t end = std::min<int64_t>(vectors.end * kLanes, layer.channels);
-    for (int64_t c = vectors.begin * kLanes; bias.given() && c < end; ++c) {
-      bias.as<float>()[bias.offset(c)] = sums[c];
-    }
   }
 
   // Fills a stack with the inputs and then some of the gradients, which it also adds to `biases`.

@@ -28,7 +28,7 @@ def _accepts(image: Any, weight: Any, bias: Any, groups: Any, output_axis: int) 
 
 
 def _record(
-    recorder: Recorder, shape: Shape, image: Tensor, positions: Pair, *geometry: Pair
+    recorder: Recorder, shape: Shape, image: Tensor, positions: Pair, *geometry: Pair | bool
 ) -> Tensor:
     mixed = recorder.mixed or torch.is_autocast_enabled("cpu")
     return recorder.record(lowering.convolution, shape, (image,), *positions, mixed, *geometry)
@@ -71,10 +71,7 @@ def conv2d(
         return None
     cells = n, channels * tall * wide, rows, columns
     stacked = recorder.record(lowering.pixel_unshuffle, cells, (input,), tall)
-    positions = (
-        recorder.position(weight, lambda w: w.reshape(outputs, -1, 1, 1)),
-        recorder.position(bias),
-    )
+    positions = recorder.position(weight, Tensor.contiguous), recorder.position(bias)
     return _record(recorder, result, stacked, positions, _ONE, _ONE, _ONE, _NONE)
 
 
@@ -103,20 +100,17 @@ def conv_transpose2d(
     result = n, outputs, rows, columns
     if stride == (tall, tall) == (wide, wide) and padding == extra == _NONE:
         # Each input pixel makes one cell of the output.
-        positions = (
-            recorder.position(weight, lambda w: w.reshape(len(w), -1, 1, 1).transpose(0, 1)),
-            recorder.position(bias, lambda b: b.repeat_interleave(tall * wide)),
-        )
+        # The engine repeats a bias only where no cell can lie across two of its vectors.
+        repeat = None if tall <= 2 else lambda b: b.repeat_interleave(tall * wide)
+        positions = recorder.position(weight, Tensor.contiguous), recorder.position(bias, repeat)
         cells = n, outputs * tall * wide, height, width
-        stacked = _record(recorder, cells, input, positions, _ONE, _ONE, _ONE, _NONE)
+        stacked = _record(recorder, cells, input, positions, _ONE, _ONE, _ONE, _NONE, _ONE, True)
         return recorder.record(lowering.pixel_shuffle, result, (stacked,), tall)
     if stride == _ONE or (stride == (2, 2) and tall == wide == 3):
         before = tall - 1 - padding[0], wide - 1 - padding[1]
-        positions = (
-            recorder.position(weight, lambda w: w.transpose(0, 1).flip(2, 3)),
-            recorder.position(bias),
-        )
-        return _record(recorder, result, input, positions, (tall, wide), _ONE, _ONE, before, stride)
+        positions = recorder.position(weight), recorder.position(bias)
+        geometry = (tall, wide), _ONE, _ONE, before, stride
+        return _record(recorder, result, input, positions, *geometry, True)
     return None
 
 
