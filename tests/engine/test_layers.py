@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("instruction_set")
 channels = st.sampled_from([1, 2, 3, 7, 16, 17, 33, 48, 80])
 sides = st.sampled_from([1, 2, 3, 5, 8, 13, 24, 37, 110])
 shapes = st.tuples(st.integers(1, 4), channels, sides, sides)
+precisions = st.sampled_from(["float32", "mixed"])
 small_pairs = st.tuples(st.integers(0, 3), st.integers(0, 3))
 
 
@@ -27,12 +28,13 @@ small_pairs = st.tuples(st.integers(0, 3), st.integers(0, 3))
     small_pairs,
     st.booleans(),
     st.integers(1, 4),
+    precisions,
 )
-def test_three_by_three(shape, outputs, down, across, padding, bias, threads):
+def test_three_by_three(shape, outputs, down, across, padding, bias, threads, precision):
     assume(shape[2] + 2 * padding[0] > 2 * down and shape[3] + 2 * padding[1] > 2 * across)
     torch.set_num_threads(threads)
     layer = nn.Conv2d(shape[1], outputs, 3, 1, padding, (down, across), bias=bias)
-    assert not left_to_torch(assert_matches_float64(layer, shape))
+    assert not left_to_torch(assert_matches_float64(layer, shape, precision))
 
 
 @given(shapes, channels, st.sampled_from([1, 3, 5, (1, 3), (2, 2), (4, 1)]), st.integers(1, 2))
@@ -100,6 +102,15 @@ def test_a_transposed_layer_with_inputs_that_need_no_gradient():
     assert_matches_float64(module, (2, 5, 9, 8))
 
 
+@pytest.mark.parametrize("width", [23, 200])
+def test_the_padding_of_a_turned_image_is_zero_however_long_its_rows(width):
+    def network(x, first, last):
+        return last(first(x.rot90(1, (2, 3))).rot90(-1, (2, 3)))
+
+    layers = nn.Conv2d(1, 64, 1), nn.Conv2d(64, 1, (3, 1), padding=(1, 0))
+    assert_matches_float64(Lambda(network, *layers), (2, 1, 2, width))
+
+
 LAYOUTS = {
     "channels last": lambda w: w.contiguous(memory_format=torch.channels_last),
     "outputs last": lambda w: w.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2),
@@ -116,8 +127,10 @@ def test_weights_in_any_layout(kernel, layout):
     assert_matches_float64(layer, (2, 35, 12, 13))
 
 
-@given(shapes, st.integers(1, 2), st.sampled_from(["zeros", "reflect"]), st.integers(1, 3))
-def test_a_skip_is_added_as_its_convolution_reads_it(shape, dilation, padding, threads):
+@given(
+    shapes, st.integers(1, 2), st.sampled_from(["zeros", "reflect"]), st.integers(1, 3), precisions
+)
+def test_a_skip_is_added_as_its_convolution_reads_it(shape, dilation, padding, threads, precision):
     def network(x, first, low, last):
         skip = first(x).sigmoid()
         return last(skip + F.interpolate(low(skip[:, :, ::2, ::2]).sigmoid(), skip.shape[2:]))
@@ -126,7 +139,7 @@ def test_a_skip_is_added_as_its_convolution_reads_it(shape, dilation, padding, t
     torch.set_num_threads(threads)
     last = nn.Conv2d(20, 9, 3, 1, dilation, dilation, padding_mode=padding)
     module = Lambda(network, nn.Conv2d(shape[1], 20, 1), nn.Conv2d(20, 20, 1), last)
-    assert "add, 3×3 convolution" in assert_matches_float64(module, shape).explain()
+    assert "add, 3×3 convolution" in assert_matches_float64(module, shape, precision).explain()
 
 
 def test_more_steps_than_one_layer_takes():

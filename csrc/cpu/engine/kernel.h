@@ -24,7 +24,7 @@ struct Line {
   const float* base;
   const float* zeros;
   const int32_t* columns;
-  int64_t pitch;
+  int64_t pitch;               // zero if the whole row reads as zero
   const int64_t* row_offsets;  // set if the source is transposed
 
   CSU_INLINE const float* operator[](int64_t x) const {
@@ -100,8 +100,9 @@ struct Worker {
   CSU_INLINE Line line(const Source& source, int64_t n, int64_t y) const {
     const Value& value = *source.value;
     const int64_t sample = source.samples[n], at = source.rows[y], pitch = value.pitch();
-    Line line{zeros, zeros, source.columns.data(), pitch, nullptr};
+    Line line{zeros, zeros, source.columns.data(), 0, nullptr};
     if (sample < 0 || at < 0) return line;
+    line.pitch = pitch;
     if (source.transposed) {
       line.base = arenas[value.saved] + at * pitch + source.first_channel;
       line.row_offsets = &value.row_offsets[sample * value.height];

@@ -35,9 +35,7 @@ class InputRow {
       : line_(worker.line(source, n, y)),
         pixels_{line_[0], source.spacing * line_.pitch},
         lead_(worker.lead),
-        even_(source.evenly_spaced) {
-    if (line_.base == worker.zeros) pixels_ = {worker.zeros, 0}, even_ = true;
-  }
+        even_(source.evenly_spaced || line_.pitch == 0) {}
   // Of floats that a kernel has laid out itself, from pixel 0 on.
   InputRow(Strided pixels) : line_{}, pixels_(pixels), lead_(0), even_(true) {}
 
