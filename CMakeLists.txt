@@ -35,16 +35,15 @@ else()
   # Without -fno-trapping-math GCC leaves every loop with a floating-point select scalar.
   target_compile_options(${module} PRIVATE -Wall -Wextra -fopenmp-simd -fno-trapping-math
                                            -fno-math-errno -ffp-contract=fast ${flags_${CSU_FAST_BACKEND}})
-  # With 16 registers and short queues, Winograd's transforms wait on each other unless reordered.
-  if(CSU_FAST_BACKEND STREQUAL avx2 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    set_source_files_properties(
-      csrc/cpu/engine/float_convolution.cpp csrc/cpu/engine/weight_gradient.cpp
-      PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
-  endif()
   if(CSU_FAST_SANITIZE)
     set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
     target_compile_options(${module} PRIVATE ${sanitizers} -O1 -g1)
     target_link_options(${module} PRIVATE ${sanitizers})
+  elseif(CSU_FAST_BACKEND STREQUAL avx2 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # With 16 registers and short queues, Winograd's sums wait on each other unless reordered.
+    set_source_files_properties(
+      csrc/cpu/engine/float_convolution.cpp csrc/cpu/engine/weight_gradient.cpp
+      PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
   endif()
   # The runtime resolves to the copy that torch has loaded, so both share one thread pool.
   find_package(OpenMP COMPONENTS CXX)

@@ -219,10 +219,7 @@ class Recorder(TorchFunctionMode):
         plan = self._engine.plan(self._place, signature)
         self._place += 1
         self.history.append(plan)
-        layouts = [
-            torch.contiguous_format if one.wants_contiguous or one.sizes[1] < THIN else wide_layout
-            for one in results
-        ]
+        layouts = [_layout(one, wide_layout) for one in results]
         for one, value in zip(results, plan.run(tensors, layouts), strict=True):
             self._become(one, value)
         if self._tape is not None:
@@ -238,6 +235,13 @@ class Recorder(TorchFunctionMode):
             torch.utils.swap_tensors(deferred, value)
         except RuntimeError as error:
             raise Escaped from error
+
+
+def _layout(result: Deferred, if_wide: torch.memory_format) -> torch.memory_format:
+    _, channels, height, width = result.sizes
+    # PyTorch's BatchNorm has a wrong gradient for a channels-last row or column, once transposed.
+    planar = result.wants_contiguous or channels < THIN or 1 in (height, width)
+    return torch.contiguous_format if planar else if_wide
 
 
 def _saving_hooks() -> Any:

@@ -111,6 +111,15 @@ def test_the_padding_of_a_turned_image_is_zero_however_long_its_rows(width):
     assert_matches_float64(Lambda(network, *layers), (2, 1, 2, width))
 
 
+def test_pytorch_normalises_a_transposed_row_correctly():
+    """Were the row channels-last, PyTorch's own gradient would be wrong."""
+
+    def network(x, layer, norm):
+        return norm(layer(x).transpose(2, 3))
+
+    assert_matches_float64(Lambda(network, nn.Conv2d(1, 12, 1), nn.BatchNorm2d(12)), (2, 1, 1, 5))
+
+
 LAYOUTS = {
     "channels last": lambda w: w.contiguous(memory_format=torch.channels_last),
     "outputs last": lambda w: w.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2),
