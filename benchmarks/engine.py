@@ -126,7 +126,8 @@ def main(task, designs, sizes, compiled, avx2):
     if task == "memory":
         return memory(designs)
     restart_with(WARM_ALLOCATOR | (HELD_TO_AVX2 if avx2 else {}))
-    left_out = ["compile"] * (not compiled) + ["bf16", "ONNX"] * avx2
+    emulates_bf16 = not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    left_out = ["compile"] * (not compiled) + ["bf16"] * emulates_bf16 + ["bf16", "ONNX"] * avx2
     names = [name for name in peers.PREDICTORS if not any(word in name for word in left_out)]
     usual = ["4x64", "4x128"] if task == "train" else ["1x64", "8x128", "1x512"]
     compare(designs, sizes or usual, task == "train", names)
