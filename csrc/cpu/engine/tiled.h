@@ -157,7 +157,7 @@ std::unique_ptr<Kernel> with_best_scheme(const Layer& layer) {
       const auto [down, across] = layer.dilation;
       const int64_t tiles = ceil_div(layer.height, side * down) * down *
                             ceil_div(layer.width, side * across) * across * layer.samples;
-      return (side + 2) * (side + 2) * (tiles * overhead + kTilesPerWeight);
+      return (side + 2) * (side + 2) * (tiles * overhead + tiles_per_weight(layer.learning));
     };
     // Only Winograd's scheme reads addends.
     const double direct = layer.addends.empty() ? cost(1, 0.8) : HUGE_VAL;

@@ -10,8 +10,8 @@ constexpr bool kSmallCaches = kLanes < 16;
 
 // A multiple of the usual block of registers, and enough to repay a pass over the weights.
 constexpr int kBatchTiles = kSmallCaches ? 66 : 48;
-// Fetching or making a weight costs about as much as using it on so many tiles.
-constexpr int kTilesPerWeight = kSmallCaches ? 4 : 10;
+// Making a weight, or fetching one that was kept, costs about as much as using it on so many tiles.
+constexpr int tiles_per_weight(bool made) { return made && kSmallCaches ? 4 : 10; }
 // A convolution with more pixels than this for each output channel does not go by outputs.
 constexpr int kPixelsPerOutput = kSmallCaches ? 8 : 2;
 // With at most so many tiles, a worker makes its own float32 weights if they change at every step.
