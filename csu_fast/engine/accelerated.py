@@ -28,7 +28,7 @@ def accelerate(module: Module, *, precision: str = "float32", static: bool = Fal
     ``print(fast.explain())`` shows what was fused and what was left to PyTorch.
 
     Args:
-        precision: "mixed" lets wide convolutions make their products in 16 bits.
+        precision: "mixed" lets convolutions make their products in 16 bits, or on larger tiles.
         static: a promise that the module's torch calls depend only on its input's shape and on
             its modes. Its Python, and its parts' hooks, may then run just once for each of those.
     """

@@ -190,7 +190,7 @@ class Layer:
     dilation: Pair = (1, 1)
     adjoint_from: int = ABSENT  # if transposed, its first output among the weight's inputs
     learning: bool = False  # its weights will have changed by the next run
-    mixed: bool = False  # its products may have 16 bits
+    mixed: bool = False  # its products may have 16 bits, or its tiles 8×8 pixels
     epsilon: float = 0.0
     momentum: float = 0.0
     taps: tuple[Taps, ...] = ()

@@ -127,7 +127,7 @@ void multiply(const Products& products, Tiles inputs, const std::vector<Block>& 
       });
       done = end, ahead.next += repeats * depth * ahead.step;
     };
-    // In blocks of even sizes, since one of a few tiles would leave the multipliers waiting.
+    // In blocks of like sizes, since one of a few tiles would leave the multipliers waiting.
     take(units / count + 1, units % count);
     take(units / count, count - units % count);
   });

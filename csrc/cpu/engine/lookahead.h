@@ -22,7 +22,7 @@ class alignas(64) Lookahead {
     arenas_[0] = arenas[0], arenas_[1] = arenas[1], last_ = last;
   }
 
-  // During `products` vector products. Memory gives about a line for every 24.
+  // During `products` vector products. Memory gives about a line for every 24 lines of them.
   CSU_INLINE void fetch(int64_t products) {
     if (next_ == end_) {
       if (row_ >= last_) return;

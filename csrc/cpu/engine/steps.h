@@ -166,6 +166,7 @@ class OutputRow {
     // Tested in turn, the commonest first: a table of jumps would cost more.
     if (step.kind == StepKind::kLeaky) {
       if (alpha == 0.f) {  // which must turn -inf into 0, not NaN
+        // A zero that the compiler cannot see makes this one instruction.
         each([zero = alpha - Vector{}](Vector v, int) { return zero > v ? zero : v; });
       } else {
         each([=](Vector v, int) { return v < 0.f ? v * alpha : v; });

@@ -91,8 +91,8 @@ class Tiled : public Kernel {
     const int rows = scheme_.tile_rows_per_band();
     const Share share = worker.share({bands.begin * rows, bands.end * rows},
                                      bands_per_sample() * rows, scheme_.tile_columns());
-    // Of even sizes, since a few stragglers would cost a whole pass over the weights, and as far as
-    // may be in whole blocks of registers.
+    // Of like sizes, since a few stragglers would cost a whole pass over the weights, but in whole
+    // blocks of registers.
     int64_t left = ceil_div(share.items.size(), batch_tiles_);
     for (int64_t at = share.items.begin; at < share.items.end; --left) {
       const int64_t rest = share.items.end - at;

@@ -119,8 +119,10 @@ CSU_INLINE void with_constant(int value, const Body& body) {
 // Calls body(std::integral_constant<int, i>) for each i from 0 to kCount - 1.
 template <int kCount, class Body>
 CSU_INLINE void for_each_constant(const Body& body) {
-  if constexpr (kCount > 1) for_each_constant<kCount - 1>(body);
-  body(std::integral_constant<int, kCount - 1>{});
+  if constexpr (kCount > 0) {
+    for_each_constant<kCount - 1>(body);
+    body(std::integral_constant<int, kCount - 1>{});
+  }
 }
 
 inline int64_t round_up(int64_t value, int64_t multiple) {

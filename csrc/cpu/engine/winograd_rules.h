@@ -15,11 +15,17 @@ struct WinogradRules {
 
   // Each position filters the inputs with the polynomial that is zero at all the other points.
   static CSU_INLINE void input(const Vector* d, Vector* out) {
-    out[0] = filtered<kPairs>(d);
+    // Nearly all of them have the factor x² - 1, which takes no multiplier.
+    Vector steps[kTile];
+    CSU_UNROLL
+    for (int i = 0; i < kTile; ++i) steps[i] = d[i + 2] - d[i];
+    out[0] = filtered<kPairs>(steps);
     for_each_constant<kPairs>([&](auto pair) __attribute__((always_inline)) {
-      butterfly(filtered<pair>(d + 2), kPower<pair, 1>, filtered<pair>(d + 1), out + 1 + 2 * pair);
+      const Vector* from = pair == 0 ? d : steps;
+      butterfly(filtered<pair>(from + 2), kPower<pair, 1>, filtered<pair>(from + 1),
+                out + 1 + 2 * pair);
     });
-    out[kSide - 1] = filtered<kPairs>(d + 1);
+    out[kSide - 1] = filtered<kPairs>(steps + 1);
   }
 
   // Less the factor `weight_scale`.
@@ -45,18 +51,19 @@ struct WinogradRules {
   static CSU_INLINE void output_adjoint(const Vector* g, Vector* out) { evaluate<kTile>(g, out); }
 
  private:
-  // These points amplify rounding about 10, 20 and 170 times: the least that a search found with 1
-  // among them, which sums a tile and cancels an upsampled one.
+  // These points amplify rounding about 10, 20 and 170 times. That is near the least for any that
+  // include ±1, which sum a tile and cancel an upsampled one.
   static constexpr float power(int pair, int exponent) {
     constexpr double kFew[] = {1, 2, 0.5, 0}, kMany[] = {1, 0.75, 0.40625, 2.75};
     double result = 1;
     for (; exponent > 0; --exponent) result *= (kTile < 8 ? kFew : kMany)[pair];
     return result;
   }
-  // The coefficients, by powers of x², of the product of x² - p² over all pairs but one.
-  static constexpr std::array<double, kPairs + 1> roots_but(int left_out) {
+  // The coefficients, by powers of x², of the product of x² - p² over the pairs from `first` on,
+  // but one.
+  static constexpr std::array<double, kPairs + 1> roots_but(int left_out, int first = 0) {
     std::array<double, kPairs + 1> terms = {1};
-    for (int pair = 0; pair < kPairs; ++pair) {
+    for (int pair = first; pair < kPairs; ++pair) {
       if (pair == left_out) continue;
       for (int i = kPairs; i >= 0; --i)
         terms[i] = (i ? terms[i - 1] : 0) - power(pair, 2) * terms[i];
@@ -74,12 +81,13 @@ struct WinogradRules {
     scales[kSide - 1] = 1;
     return scales;
   }
+  // By the product of x² - p² over all pairs but ±1 and kLeftOut.
   template <int kLeftOut>
   static CSU_INLINE Vector filtered(const Vector* d) {
-    constexpr int kDegree = kPairs - (kLeftOut < kPairs);
+    constexpr int kDegree = kPairs - 1 - (kLeftOut > 0 && kLeftOut < kPairs);
     Vector sum = d[2 * kDegree];
     for_each_constant<kDegree>([&](auto i) __attribute__((always_inline)) {
-      constexpr float kTerm = roots_but(kLeftOut)[i];
+      constexpr float kTerm = roots_but(kLeftOut, 1)[i];
       sum += kTerm * d[2 * i];
     });
     return sum;
