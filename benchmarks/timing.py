@@ -19,6 +19,15 @@ def restart_with(settings):
         os.execve(sys.executable, sys.orig_argv, os.environ | settings)
 
 
+def wait_until_idle(pause=0.03, most_pauses=20):
+    """The previous contender's threads may still be spinning, ONNX Runtime's for a long while."""
+    for _ in range(most_pauses):
+        before = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - before < pause / 2:
+            return
+
+
 def race(contenders, rounds=4, burst_seconds=0.15):
     """Each function's best time in seconds. They take turns, so that all meet the same drift."""
     best = dict.fromkeys(contenders, float("inf"))
@@ -27,7 +36,7 @@ def race(contenders, rounds=4, burst_seconds=0.15):
             # One far behind after a warm round cannot be the fastest, and is dear to time again.
             if number > 1 and best[name] > max(3 * min(best.values()), 0.5):
                 continue
-            time.sleep(0.03)  # lets the previous contender's threads stop spinning
+            wait_until_idle()
             began = now = time.perf_counter()
             while now - began < burst_seconds:
                 function()
