@@ -1,5 +1,5 @@
 // Choices that were settled by timing: for AVX-512 on Zen 5, and for AVX2 on Zen 2, whose caches
-// are half the size. The portable build follows AVX2. Nothing is timed at run time.
+// are smaller. The portable build follows AVX2. Nothing is timed at run time.
 #pragma once
 
 #include "cpu/engine/vector.h"
