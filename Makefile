@@ -3,6 +3,9 @@ BIN := .venv/bin
 NATIVE_SOURCES := $(shell find csrc -type f)
 GPU_RESULTS ?= $(or $(OUT),gpu-results)
 
+# pip compiles no module ahead, so each must keep its bytecode from its first import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint format bench gpu-check
 
 demo: .venv/.installed

@@ -97,7 +97,7 @@ def test_a_value_that_is_not_finite_is_not_rounded_into_one_that_is(value):
 @pytest.mark.usefixtures("_differs_from_float32")
 @torch.no_grad()
 def test_it_is_used_only_when_asked_for_and_survives_copying():
-    layer, image = nn.Conv2d(32, 32, 3), torch.randn(1, 32, 34, 34)
+    layer, image = nn.Conv2d(32, 32, 3), torch.randn(1, 32, 66, 66)
     mixed = accelerate(layer, precision="mixed")
     expected = mixed(image)
     assert relative_error(expected, layer(image)) > 1e-5
